@@ -1,0 +1,19 @@
+"""Runs compiled models. Nothing here imports the compiler."""
+
+from tvm._lazy import lazy_names
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "BenchmarkResult": ".timing:BenchmarkResult",
+        "Device": ".devices:Device",
+        "Module": ".executable:Executable",
+        "NDArray": ".ndarray:NDArray",
+        "cpu": ".devices:cpu",
+        "cuda": ".devices:cuda",
+        "device": ".devices:device",
+        "load_module": ".package:load_module",
+        "ndarray": ".ndarray",
+        "num_threads": ".system:thread_count",
+    },
+)

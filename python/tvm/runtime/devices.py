@@ -1,0 +1,53 @@
+"""Devices, numbered as in DLPack."""
+
+from __future__ import annotations
+
+import attrs
+
+from tvm.error import UnsupportedError
+
+CPU, CUDA = 1, 2
+_KINDS = {"cpu": CPU, "llvm": CPU, "cuda": CUDA, "gpu": CUDA}
+
+
+@attrs.frozen(repr=False)
+class Device:
+    device_type: int
+    device_id: int = 0
+
+    @property
+    def exist(self) -> bool:
+        """Whether models can run here."""
+        return self.device_type == CPU
+
+    def sync(self) -> None:
+        """Wait for the device's work. A CPU run has finished by the time it returns."""
+        self.require()
+
+    def require(self) -> None:
+        if not self.exist:
+            raise UnsupportedError(f"models run on the CPU only, not on {self}")
+
+    def __repr__(self) -> str:
+        return f"{'cpu' if self.device_type == CPU else 'cuda'}({self.device_id})"
+
+
+def device(dev_type: object, dev_id: int = 0) -> Device:
+    """The device with this name or number, or the one that runs this target."""
+    if isinstance(dev_type, Device):
+        return dev_type
+    kind = _KINDS.get(str(dev_type).strip().lower().partition(" ")[0], dev_type)
+    if kind not in (CPU, CUDA):
+        raise UnsupportedError(f"unknown device {dev_type!r}: expected one of {', '.join(_KINDS)}")
+    return Device(CPU if kind == CPU else CUDA, dev_id)
+
+
+def cpu(dev_id: int = 0) -> Device:
+    return Device(CPU, dev_id)
+
+
+def cuda(dev_id: int = 0) -> Device:
+    return Device(CUDA, dev_id)
+
+
+gpu = cuda

@@ -1,0 +1,96 @@
+"""A compiled model: machine code, constants, and a description of its inputs and outputs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from tvm.runtime.devices import Device
+from tvm.runtime.native import Library, MachineCode
+
+if TYPE_CHECKING:
+    from tvm.runtime.graph_module import GraphModule
+
+ENTRY = "tvm_main"
+
+
+@attrs.frozen
+class TensorInfo:
+    """`None` in `shape` is a size that is known only at run time."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] = attrs.field(converter=tuple)
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == len(self.shape) and all(mine in (None, size) for mine, size in pairs)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
+
+
+@attrs.frozen
+class Step:
+    """A kernel call or a check. `flops` and `bytes` are 0 where they depend on run-time sizes."""
+
+    where: str
+    kernel: str = ""
+    flops: int = 0
+    bytes: int = 0
+
+
+def fingerprint(array: np.ndarray) -> str:
+    """Recognises a weight that was folded into the model, if it is passed again."""
+    digest = hashlib.sha256(f"{array.dtype.name}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Executable:
+    """What `relay.build` and `load_module` return. `executable[name](device)` makes an instance."""
+
+    name: str
+    target: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    folded: Mapping[str, str]
+    steps: tuple[Step, ...]
+    bytecode: str
+    code: MachineCode
+    constants: np.ndarray
+    sources: Mapping[str, Callable[[], str]] = attrs.field(factory=dict)
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.code, ENTRY)
+
+    def instantiate(self, device: Device) -> GraphModule:
+        from tvm.runtime.graph_module import GraphModule
+
+        device.require()
+        return GraphModule(self)
+
+    def __getitem__(self, name: str) -> Callable[[Device], GraphModule]:
+        if name != self.name:
+            raise KeyError(f"the module is named {self.name!r}, not {name!r}")
+        return self.instantiate
+
+    def get_source(self, fmt: str = "ll") -> str:
+        """The model as "relay", "tir", "ll" or "asm". A saved package does not keep these."""
+        if fmt not in self.sources:
+            raise KeyError(f"no {fmt!r} source; this module has: {', '.join(self.sources) or 'none'}")
+        return self.sources[fmt]()
+
+    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+        """Save as a package, which `tvm.runtime.load_module` and `tvmc run` read."""
+        from tvm.runtime.package import save_package
+
+        save_package(self, file_name)

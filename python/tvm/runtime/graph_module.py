@@ -1,0 +1,205 @@
+"""One running instance of a compiled model."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tvm.error import InputError, ShapeError
+from tvm.runtime import system
+from tvm.runtime.abi import Context, Slot
+from tvm.runtime.devices import Device
+from tvm.runtime.dtype import convert
+from tvm.runtime.executable import Executable, TensorInfo, fingerprint
+from tvm.runtime.native import RunContext
+from tvm.runtime.ndarray import NDArray, as_numpy, empty
+from tvm.runtime.timing import BenchmarkResult, Profile, measure
+
+
+class _Port:
+    """An input or an output: its slot in the frame, and the array that the slot points to."""
+
+    def __init__(self, info: TensorInfo, words: np.ndarray) -> None:
+        self.info, self.words = info, words
+        self.array: np.ndarray | None = None
+        self._memory = np.empty(0, np.uint8)
+
+    def write(self, value: Any) -> None:
+        source, array = as_numpy(value), self.array
+        if array is None or source.shape != array.shape or source.dtype != array.dtype:
+            where = f'input "{self.info.name}"'
+            if not self.info.accepts(source.shape):
+                got = TensorInfo("", source.dtype.name, source.shape)
+                raise ShapeError(str(self.info), str(got), where)
+            source = convert(source, self.info.dtype, where)
+            if array is None or source.shape != array.shape:
+                array = self.array = empty(source.shape, source.dtype).view
+                self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
+        array[...] = source
+
+    def collect(self) -> None:
+        """Own the block that native code allocated, so that it lives as long as arrays on it."""
+        address, capacity, *shape = self.words.tolist()
+        if address and address != self._memory.ctypes.data:
+            block = (ctypes.c_uint8 * capacity).from_address(address)
+            weakref.finalize(block, system.free, address).atexit = False
+            self._memory, self.array = np.frombuffer(block, np.uint8), None
+        if address and (self.array is None or list(self.array.shape) != shape):
+            size = math.prod(shape) * np.dtype(self.info.dtype).itemsize
+            self.array = self._memory[:size].view(self.info.dtype).reshape(shape)
+
+
+class GraphModule:
+    """Set inputs, run, and read outputs. Each thread needs an instance of its own."""
+
+    def __new__(cls, module: GraphModule | Executable) -> GraphModule:  # noqa: PYI034
+        """`lib["default"](device)` is an instance already, so wrapping it changes nothing."""
+        return module if isinstance(module, GraphModule) else super().__new__(cls)
+
+    def __init__(self, module: GraphModule | Executable) -> None:
+        if isinstance(module, GraphModule):
+            return
+        self.executable = module
+        self._context = RunContext(module.library)
+        self._context.words[Context.CONSTANTS] = module.constants.ctypes.data
+        tensors = (*module.inputs, *module.outputs)
+        starts = [0, *itertools.accumulate(Slot.SHAPE + len(info.shape) for info in tensors)]
+        self._frame = np.zeros(starts[-1], np.int64)
+        ports = list(map(_Port, tensors, np.split(self._frame, starts[1:])))
+        self._inputs, self._outputs = ports[: len(module.inputs)], ports[len(module.inputs) :]
+        self._by_name = {port.info.name: port for port in self._inputs}
+        self._call = partial(module.library.entry, self._context.address, self._frame.ctypes.data)
+        self._resizable = [port for port in self._outputs if None in port.info.shape]
+        self._has_run = False
+        self._lock = threading.Lock()  # Native code must never see the frame change under it.
+
+    @property
+    def module(self) -> GraphModule:
+        return self
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return getattr(self, name)  # type: ignore[no-any-return]
+
+    def _input(self, key: str | int) -> _Port:
+        if key in self._by_name:
+            return self._by_name[key]  # type: ignore[index]
+        if isinstance(key, int) and 0 <= key < len(self._inputs):
+            return self._inputs[key]
+        known = ", ".join(f'"{name}"' for name in self._by_name) or "none"
+        raise InputError(f'unknown input "{key}"; the inputs are: {known}')
+
+    def _set(self, key: str | int, value: Any) -> None:
+        if key not in self.executable.folded:
+            self._input(key).write(value)
+        elif fingerprint(as_numpy(value)) != self.executable.folded[key]:  # type: ignore[index]
+            raise InputError(f'"{key}" was folded into the model; build again to change its value')
+
+    def set_input(self, key: str | int | None = None, value: Any = None, /, **params: Any) -> None:
+        """Copy in one input by name or position, or several by keyword."""
+        if {"key", "value"} <= params.keys() and "key" not in self._by_name:
+            key, value = params.pop("key"), params.pop("value")
+        with self._lock:
+            if key is not None:
+                self._set(key, value)
+            for name, array in params.items():
+                self._set(name, array)
+
+    def run(self, /, **inputs: Any) -> None:
+        with self._lock:
+            for name, array in inputs.items():
+                self._set(name, array)
+            if not self._has_run:
+                unset = [f'"{port.info.name}"' for port in self._inputs if port.array is None]
+                if unset:
+                    raise InputError(f"inputs that were never set: {', '.join(unset)}")
+            failed = self._call()
+            for port in self._resizable if self._has_run else self._outputs:
+                port.collect()
+            self._has_run = not failed
+            if failed:
+                raise self._context.error([step.where for step in self.executable.steps])
+
+    def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
+        """The module's own buffer, which the next run overwrites, or a copy in `out`."""
+        if not 0 <= index < len(self._outputs):
+            raise IndexError(f"no output {index}: the model has {len(self._outputs)}")
+        array = self._outputs[index].array
+        if array is None or not self._has_run:
+            raise InputError("there are no outputs until a run has succeeded")
+        return NDArray(array) if out is None else out.copyfrom(array)
+
+    def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
+        """The module's own buffer. Asking for one of fixed shape counts as setting it."""
+        port = self._input(index)
+        if port.array is None and None not in port.info.shape:
+            self.set_input(index, np.zeros(port.info.shape, port.info.dtype))  # type: ignore[arg-type]
+        if port.array is None:
+            raise InputError(f'input "{port.info.name}" has no shape until it is set')
+        return NDArray(port.array) if out is None else out.copyfrom(port.array)
+
+    def get_num_inputs(self) -> int:
+        return len(self._inputs)
+
+    def get_num_outputs(self) -> int:
+        return len(self._outputs)
+
+    def get_input_index(self, name: str) -> int:
+        """The position of an input, or -1 if there is none of that name."""
+        return self._inputs.index(self._by_name[name]) if name in self._by_name else -1
+
+    def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
+        """Shapes, with -1 for a size chosen at run time, and element types."""
+        infos = self.executable.inputs
+        shapes = {i.name: tuple(-1 if size is None else size for size in i.shape) for i in infos}
+        return shapes, {info.name: info.dtype for info in infos}
+
+    def benchmark(
+        self,
+        device: Device,
+        func_name: str = "run",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        limit_zero_time_iterations: int = 100,
+        end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        **inputs: Any,
+    ) -> BenchmarkResult:
+        """Time `run`; with `end_to_end`, copying inputs in and outputs out too.
+
+        Inputs of fixed shape that were never set are zeros.
+        """
+        device.require()
+        self.set_input(**inputs)
+        values = {name: self.get_input(name).numpy() for name in self._by_name}
+
+        def whole() -> list[np.ndarray]:
+            self.run(**values)
+            return [self.get_output(index).numpy() for index in range(len(self._outputs))]
+
+        call = whole if end_to_end else self[func_name]
+        cooldown = cooldown_interval_ms / repeats_to_cooldown
+        return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
+
+    def profile(self, repeat: int = 20, **inputs: Any) -> Profile:
+        """Time each kernel inside whole runs, so that caches are as they really are."""
+        self.run(**inputs)
+        steps = self.executable.steps
+        clock = np.zeros((repeat, len(steps) + 1), np.int64)
+        try:
+            for row in clock:
+                self._context.words[Context.PROFILE] = row.ctypes.data
+                self.run()
+        finally:
+            self._context.words[Context.PROFILE] = 0
+        seconds = np.median(np.diff(np.maximum.accumulate(clock, axis=1)), axis=0) / 1e9
+        return Profile(tuple(call for call in zip(steps, seconds.tolist(), strict=True) if call[0].kernel))

@@ -1,0 +1,111 @@
+"""Load machine code into this process, and hold the state that it runs with."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import platform
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import attrs
+import llvmlite.binding as llvm
+import numpy as np
+
+from tvm.error import PackageError, ShapeError
+from tvm.runtime import system
+from tvm.runtime.abi import CONTEXT_WORDS, ERROR_SIZES, LINE, Context, Pool
+
+_lock = threading.RLock()
+_library_names = (f"library{number}" for number in itertools.count())  # LLVM never reuses one.
+
+
+@cache
+def host_features() -> frozenset[str]:
+    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+@attrs.frozen(repr=False)
+class MachineCode:
+    """Object files, the thread pool and allocator that they call, and the CPU that they need."""
+
+    architecture: str
+    features: tuple[str, ...] = attrs.field(converter=tuple)
+    support: bytes
+    objects: tuple[bytes, ...] = attrs.field(converter=tuple)
+
+    def check_host(self) -> None:
+        if self.architecture != platform.machine():
+            built, here = self.architecture, platform.machine()
+            raise PackageError(f"the model was built for {built}, and this machine is {here}")
+        if missing := sorted(set(self.features) - host_features()):
+            raise PackageError(f"the model needs CPU features that are missing: {', '.join(missing)}")
+
+
+def _link(builder: llvm.JITLibraryBuilder, jit: llvm.LLJIT, name: str, exports: Sequence[str]) -> Any:
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    return builder.add_current_process().link(jit, name)
+
+
+class _Process:
+    """The linker and the thread pool that all models share. Workers never stop, so it stays."""
+
+    instance: _Process | None = None
+
+    def __init__(self, support: bytes) -> None:
+        threads = system.thread_count()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # The default linker aborts on a relocation once a large library such as torch is loaded.
+        self.jit = llvm.create_lljit_compiler(use_jit_link=True)
+        self.name = next(_library_names)
+        builder = llvm.JITLibraryBuilder().add_object_img(support)
+        _link(builder, self.jit, self.name, ["tvm_begin"]).detach()
+        self.pool = system.allocate(8 * (Pool.RANGES + LINE * threads)).view(np.int64)
+        self.pool[Pool.SIZE] = threads
+        # A child has no workers: it starts its own on its first run.
+        os.register_at_fork(after_in_child=lambda: self.pool[Pool.SIZE + 1 :].fill(0))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Outlive the interpreter's shutdown.
+
+
+class Library:
+    """Machine code that is ready to call. It is unloaded when this object is dropped."""
+
+    def __init__(self, code: MachineCode, entry: str) -> None:
+        code.check_host()
+        with _lock:
+            process = _Process.instance = _Process.instance or _Process(code.support)
+            builder = llvm.JITLibraryBuilder().add_jit_library(process.name)
+            for image in code.objects:
+                builder.add_object_img(image)
+            self._tracker = _link(builder, process.jit, next(_library_names), [entry])
+        self.pool = process.pool
+        signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+        self.entry: Callable[[int, int], int] = signature(self._tracker[entry])
+
+
+class RunContext:
+    """The words of `abi.Context`, and the memory that native code hangs on them."""
+
+    def __init__(self, library: Library) -> None:
+        self.words = system.allocate(8 * CONTEXT_WORDS).view(np.int64)
+        self.words[Context.POOL] = library.pool.ctypes.data
+        self.address: int = self.words.ctypes.data
+        weakref.finalize(self, self._release, self.words).atexit = False
+
+    @staticmethod
+    def _release(words: np.ndarray) -> None:
+        system.free(int(words[Context.ARENA]))
+        system.free(int(words[Context.SCRATCH]))
+
+    def error(self, steps: Sequence[str]) -> ShapeError:
+        """The error that ended the last run. `steps` says where each step came from."""
+        sizes = self.words[Context.ERROR_SIZES :][:ERROR_SIZES].tolist()
+        message = ctypes.string_at(int(self.words[Context.ERROR])).decode()
+        expected, got = message.format(*sizes).split("\n")
+        return ShapeError(expected, got, steps[self.words[Context.ERROR_STEP]])

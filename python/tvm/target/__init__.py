@@ -1,0 +1,3 @@
+"""What a machine is like, how loop IR becomes its code, and the native code that supports it."""
+
+from tvm.target.target import Target

@@ -1,0 +1,133 @@
+"""Maths written out in plain arithmetic, so that it vectorizes; LLVM would call libm per lane.
+
+The float32 approximations are minimax fits, good to a few ulp. They keep NaN and infinities.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tvm.ir.intrinsics import FUNCTIONS, absolute, fma, function, reinterpret
+from tvm.ir.scalar import (
+    Apply,
+    PrimExpr,
+    binary,
+    cast,
+    const,
+    is_float,
+    is_signed,
+    lanewise,
+    minimum,
+    select,
+    splat,
+)
+
+LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
+LN2_LOW = math.log(2) - LN2_HIGH
+
+# Lowest power first.
+EXP = (1.0, 1.0, 0.499999934, 0.166665206, 0.0416683879, 0.00836871521, 0.0013814602)
+ATANH = (2.0, 0.666667765, 0.39977527, 0.298721531)
+ERF_TOP = (1.12837915, 0.190406896, 0.052748786, 0.00376563697, 0.000284883451, 2.05008761e-06)
+ERF_BOTTOM = (1.0, 0.502076459, 0.114109295, 0.0149692565, 0.00116254087, 3.80917563e-05)
+TANH_TOP = (1.0, 0.133797199, 0.00349403684, 2.05835166e-05, 1.33191168e-08)
+TANH_BOTTOM = (1.0, 0.467130351, 0.025871082, 0.000328309647, 7.76203869e-07)
+
+
+def _horner(x: PrimExpr, coefficients: Sequence[float]) -> PrimExpr:
+    total: PrimExpr = const(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _two_to(n: PrimExpr) -> PrimExpr:
+    return reinterpret((n + 127) << 23, "float32")
+
+
+def _exp(x: PrimExpr) -> PrimExpr:
+    """2^n * e^r with |r| <= ln(2) / 2. Two factors of 2^(n/2) reach the subnormals and infinity."""
+    vanishes = x < -104.0  # Kept away from the multiplier, where underflow is slow on some CPUs.
+    x = minimum(select(vanishes, 0.0, x), 89.0)
+    n = function("nearbyint", x * math.log2(math.e))
+    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
+    whole = cast(n, "int32")
+    half = whole >> 1
+    return select(vanishes, 0.0, _horner(r, EXP) * _two_to(half) * _two_to(whole - half))
+
+
+def _log(x: PrimExpr) -> PrimExpr:
+    """e * ln(2) + 2 * atanh((m - 1) / (m + 1)), where x = m * 2^e and m is near 1."""
+    subnormal = x < 2.0**-126
+    bits = reinterpret(select(subnormal, x * 2.0**24, x), "int32")
+    exponent = (bits - 0x3F3504F3) >> 23  # The bits of sqrt(1/2).
+    m = reinterpret(bits - (exponent << 23), "float32")
+    e = cast(exponent, "float32") - select(subnormal, 24.0, 0.0)
+    s = (m - 1) / (m + 1)
+    result = fma(e, LN2_HIGH, fma(s, _horner(s * s, ATANH), e * LN2_LOW))
+    special = select(x == 0, -math.inf, select(x > 0, x, math.nan))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def _saturating(
+    top: Sequence[float], bottom: Sequence[float], limit: float
+) -> Callable[[PrimExpr], PrimExpr]:
+    """An odd rational function that is exactly 1 in magnitude from `limit` on."""
+
+    def approximate(x: PrimExpr) -> PrimExpr:
+        size = absolute(x)
+        square = x * x
+        ratio = size * _horner(square, top) / _horner(square, bottom)
+        return lanewise("copysign", (select(size >= limit, 1.0, minimum(ratio, 1.0)), x), x.dtype)
+
+    return approximate
+
+
+FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
+    "exp": _exp,
+    "log": _log,
+    "erf": _saturating(ERF_TOP, ERF_BOTTOM, 3.92),
+    "tanh": _saturating(TANH_TOP, TANH_BOTTOM, 9.02),
+}
+
+
+def _integer_power(base: PrimExpr, exponent: PrimExpr) -> PrimExpr:
+    """Square and multiply. Past six bits of exponent only -1, 0 and 1 do not overflow."""
+    result, square = splat(const(1, base.dtype), base.lanes), base
+    for bit in range(6):
+        result = select((exponent & (1 << bit)) != 0, result * square, result)
+        square *= square
+    vanishes = ((exponent < 0) & (absolute(base) != 1)) | ((base == 0) & (exponent > 0))
+    return select(vanishes, 0, result)
+
+
+def _floored(op: str, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Python's // and %, from the truncating ones."""
+    remainder = binary("mod", a, b)
+    if not (is_float(a.dtype) or is_signed(a.dtype)):
+        return remainder if op == "floormod" else a / b
+    wrong_side = (remainder != 0) & ((remainder < 0) != (b < 0))
+    if op == "floormod":
+        return select(wrong_side, remainder + b, remainder)
+    return function("floor", a / b) if is_float(a.dtype) else a / b - cast(wrong_side, a.dtype)
+
+
+def expand(node: Apply) -> PrimExpr | None:
+    """`node` in simpler operations, or None if a code generator should take it as it is."""
+    match node.op, node.dtype:
+        case op, "float16" if op in (*FUNCTIONS, "pow", "mod"):
+            wide = tuple(cast(arg, "float32") for arg in node.args)
+            return cast(lanewise(op, wide, "float32"), "float16")
+        case op, "float32" if op in FLOAT32:
+            return FLOAT32[op](node.args[0])
+        case "pow", dtype if not is_float(dtype):
+            return _integer_power(*node.args)
+        case "floordiv" | "floormod", _:
+            return _floored(node.op, *node.args)
+        case "broadcast", _:
+            size, *others = node.args
+            for other in others:
+                size = select(size == 1, other, size)
+            return size
+    return None

@@ -1,0 +1,142 @@
+"""What a machine is like, parsed from a string such as "llvm -mcpu=skylake-avx512"."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+import llvmlite.binding as llvm
+
+from tvm.error import UnsupportedError
+from tvm.runtime import system
+from tvm.runtime.native import host_features
+
+_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
+_V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+
+@attrs.frozen
+class InstructionSet:
+    """Code uses exactly these features, so one package runs on every CPU that has them."""
+
+    architecture: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+    cpus: str  # A pattern for the names that -mcpu takes.
+
+
+# Newest first, for each architecture.
+INSTRUCTION_SETS = (
+    InstructionSet(
+        "x86_64", _V4, 64, 32,
+        "x86-64-v4|skylake-avx512|skx|(cascade|cooper|cannon|tiger|rocket)lake|icelake-(client|server)"
+        "|(sapphire|emerald|granite|diamond)rapids|znver[45]",
+    ),
+    InstructionSet(
+        "x86_64", _V3, 32, 16,
+        "x86-64-v3|core-avx2|haswell|broadwell|(sky|alder|raptor|meteor|arrow|lunar)lake|znver[123]",
+    ),
+    InstructionSet(
+        "x86_64", _V2, 16, 16, "x86-64-v2|nehalem|westmere|corei7(-avx)?|core-avx-i|(sandy|ivy)bridge"
+    ),
+    InstructionSet("x86_64", (), 16, 16, "x86-64|generic"),
+    InstructionSet("aarch64", ("neon",), 16, 32, r"generic|(cortex|neoverse|apple)-\w+"),
+)  # fmt: skip
+
+_OPTIONS = ("mcpu", "mattr", "mtriple", "num-cores", "keys", "device", "model")
+_active: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+
+
+@attrs.frozen
+class TargetKind:
+    name: str
+
+
+def _parse(text: str) -> tuple[str, dict[str, str]]:
+    kind, *options = re.split(r"\s+-+(?=[a-z_-]+(?:[=\s]|$))", text.strip().lower())
+    pairs = (re.split(r"\s*=\s*|\s+", option, maxsplit=1) for option in options)
+    return kind, {key.replace("_", "-"): "".join(value) for key, *value in pairs}
+
+
+class Target:
+    """Plain "llvm" is this machine. Templates read the widths and sizes here, never a CPU's name."""
+
+    def __init__(self, target: str | Target | Mapping[str, Any], host: Any = None) -> None:
+        if isinstance(target, Target):
+            vars(self).update(vars(target))
+            return
+        if isinstance(target, Mapping):
+            values = {k: ",".join(v) if isinstance(v, list) else v for k, v in target.items()}
+            target = " ".join([values.pop("kind"), *(f"-{k}={v}" for k, v in values.items())])
+        kind, options = _parse(target)
+        if kind != "llvm":
+            raise UnsupportedError(f'the target "{kind}" is not supported; use "llvm"')
+        if unknown := [f"-{key}" for key in options if key not in _OPTIONS]:
+            raise UnsupportedError(f"the llvm target has no option {', '.join(unknown)}")
+        self.kind, self.keys, self._options = TargetKind(kind), ["cpu"], options
+        self.mcpu = options.get("mcpu", "").replace("native", "")
+        self.mattr = [name for name in re.split(r"[,\s]+", options.get("mattr", "")) if name]
+        self.arch = options.get("mtriple", platform.machine()).split("-")[0].replace("arm64", "aarch64")
+        is_host = self.arch == platform.machine() and not self.mcpu
+        instructions = self._instruction_set(is_host)
+        self.features = instructions.features
+        self.vector_bytes, self.registers = instructions.vector_bytes, instructions.registers
+        self.tune_cpu: str = llvm.get_host_cpu_name() if is_host else self.mcpu or "generic"
+        self.cache_bytes = (is_host and system.level_2_cache_bytes()) or 1 << 20  # Level 2.
+        cores = options.get("num-cores") or str(system.thread_count())
+        if not cores.isdecimal() or not int(cores):
+            raise UnsupportedError(f"-num-cores is {cores!r}: expected a positive number")
+        self.num_cores = int(cores)
+
+    def _instruction_set(self, is_host: bool) -> InstructionSet:
+        choices = [each for each in INSTRUCTION_SETS if each.architecture == self.arch]
+        if not choices:
+            raise UnsupportedError(f"the architecture {self.arch} is not x86_64 or aarch64")
+        if is_host:
+            base = next(each for each in choices if host_features() >= set(each.features))
+        elif named := [each for each in choices if re.fullmatch(each.cpus, self.mcpu or "generic")]:
+            base = named[0]
+        else:
+            raise UnsupportedError(f"unknown {self.arch} CPU -mcpu={self.mcpu}")
+        # -mattr moves to the oldest set with the added features, or the newest without the removed.
+        added = {name.lstrip("+") for name in self.mattr if name[0] != "-"}
+        removed = {name[1:] for name in self.mattr if name[0] == "-"}
+        if unused := (added | removed) - set(choices[0].features):
+            raise UnsupportedError(f"-mattr names features that are not used: {', '.join(sorted(unused))}")
+        wanted = added | set(base.features)
+        richest = max(i for i, each in enumerate(choices) if wanted <= set(each.features))
+        for each in choices[richest:]:
+            if removed.isdisjoint(each.features):
+                return each
+        raise UnsupportedError(f"{self.arch} code needs {', '.join(sorted(removed))}")
+
+    @property
+    def triple(self) -> str:
+        return f"{self.arch}-unknown-linux-gnu"
+
+    def __enter__(self) -> Target:
+        _active.set((*_active.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.set(_active.get()[:-1])
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        if not _active.get() and not allow_none:
+            raise ValueError("no target is active: use `with Target(...)`")
+        return _active.get()[-1] if _active.get() else None
+
+    @staticmethod
+    def resolve(target: str | Target | Mapping[str, Any] | None) -> Target:
+        """The given target, or else the active one, or else this machine."""
+        return Target(target or Target.current() or "llvm")
+
+    def __repr__(self) -> str:
+        return " ".join([self.kind.name, *(f"-{k}={v}" for k, v in self._options.items())])

@@ -1,0 +1,181 @@
+"""Compute tensor expressions without compiling them: on NumPy arrays, or on symbolic elements."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tvm.error import ShapeError
+from tvm.ir.arith import canonical, linear_in, proves
+from tvm.ir.intrinsics import identity
+from tvm.ir.scalar import Apply, Const, PrimExpr, Size, Var, binary, is_float, substitute
+from tvm.te.tensor import Computed, Tensor, dependencies, replace_reads
+
+
+class NotEvaluable(Exception):
+    """The result needs compiled code, or values that are not known yet."""
+
+
+class Reshaped:
+    """The `structure` of a tensor that has its one input's elements in the same order."""
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Any, b: Any) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.where(b < 0, np.where(abs(a) == 1, np.power(a, b & 1), 0), np.power(a, abs(b)))
+
+
+def _round(x: Any) -> Any:
+    whole = np.trunc(x)
+    return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **{"sub": np.subtract, "mul": np.multiply, "div": _divide, "mod": np.fmod, "pow": _power},
+    **{"floordiv": np.floor_divide, "floormod": np.mod, "min": np.minimum, "max": np.maximum},
+    **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"shl": np.left_shift, "shr": np.right_shift, "select": np.where, "if_then_else": np.where},
+    **{"round": _round, "nearbyint": np.rint, "erf": np.vectorize(math.erf, otypes=[float])},
+    "fma": lambda a, b, c: a * b + c,
+}
+MAX_REDUCTION = 1 << 24  # Elements that a reduction may spell out before combining them.
+
+
+class _Grid:
+    """Evaluates an expression at every point of a tensor's axes at once, by broadcasting."""
+
+    def __init__(self, tensor: Computed, arrays: Mapping[Tensor, np.ndarray]) -> None:
+        self.tensor, self.arrays = tensor, arrays
+        self.axes = (*tensor.axis, *tensor.reduce_axis)
+        self.sizes: Any = tuple(axis.length for axis in self.axes)
+        self._done: dict[PrimExpr, Any] = {}
+        for position, axis in enumerate(self.axes):
+            shape = [-1 if other == position else 1 for other in range(len(self.axes))]
+            self._done[axis] = (np.arange(self.sizes[position]) + axis.start).reshape(shape)
+
+    def result(self) -> np.ndarray:
+        tensor, kept = self.tensor, self.tensor.ndim
+        if not tensor.combiner:
+            return np.broadcast_to(self._value(tensor.body), self.sizes)
+        match tensor.combiner, tensor.body:
+            case "add", Apply("mul", factors) if is_float(tensor.dtype):
+                operands: list[Any] = []
+                for factor in map(self._value, factors):
+                    axes = [i for i, size in enumerate(factor.shape) if size != 1]
+                    operands += [factor.squeeze(), axes]
+                varying = [i for i, size in enumerate(self.sizes) if size != 1]
+                if {*operands[1], *operands[3]} == set(varying):
+                    total = np.einsum(*operands, [i for i in varying if i < kept], optimize=True)
+                    return total.reshape(self.sizes[:kept])  # type: ignore[no-any-return]
+        if math.prod(self.sizes) > MAX_REDUCTION:
+            raise NotEvaluable
+        terms = np.broadcast_to(self._value(tensor.body), self.sizes)
+        combine: Any = _NUMPY.get(tensor.combiner, np.add)
+        start = np.array(identity(tensor.combiner, tensor.dtype).value, tensor.dtype)
+        return np.asarray(combine.reduce(terms, tuple(range(kept, terms.ndim)), tensor.dtype, initial=start))
+
+    def _value(self, node: PrimExpr) -> Any:
+        if node not in self._done:
+            self._done[node] = np.asarray(self._compute(node)).astype(node.dtype, copy=False)
+        return self._done[node]
+
+    def _compute(self, node: PrimExpr) -> Any:
+        if isinstance(node, Const):
+            return np.array(node.value, node.dtype)
+        if not isinstance(node, Apply):
+            raise NotEvaluable
+        if node.op == "read":
+            return self._read(self.arrays[node.detail], node.args)
+        args = list(map(self._value, node.args))
+        if node.op == "checked" and not args[1].all():
+            _, holds, *sizes = np.broadcast_arrays(*args)
+            quoted = [size[~holds].flat[0] for size in sizes]
+            raise ShapeError(*(text.format(*quoted) for text in node.detail))
+        if node.op in ("cast", "checked"):
+            return args[0]
+        if node.op == "reinterpret":
+            return args[0].view(node.dtype)
+        return (_NUMPY.get(node.op) or getattr(np, node.op))(*args)
+
+    def _read(self, array: np.ndarray, indices: tuple[PrimExpr, ...]) -> Any:
+        if array.size == 0:
+            return 0
+        if (view := self._view(array, indices)) is not None:
+            return view
+        # A read that is out of bounds sits in a branch that is not taken.
+        pairs = zip(indices, array.shape, strict=True)
+        return array[tuple(np.clip(self._value(index), 0, size - 1) for index, size in pairs)]
+
+    def _view(self, array: np.ndarray, indices: tuple[PrimExpr, ...]) -> np.ndarray | None:
+        """Indices that are linear in the axes and in bounds need no copy."""
+        corner, strides = [], [0] * len(self.axes)
+        for index, size, stride in zip(indices, array.shape, array.strides, strict=True):
+            if not proves(index >= 0, index < size):
+                return None
+            rest: Size = index
+            for position, axis in enumerate(self.axes):
+                if axis in index.variables:
+                    if not (line := linear_in(rest, axis)) or not isinstance(line[1], int):
+                        return None
+                    rest = line[0] + line[1] * axis.start
+                    strides[position] += line[1] * stride
+            corner.append(slice(int(canonical(rest)) if isinstance(rest, PrimExpr) else rest, None))  # type: ignore[call-overload]
+        shape = [size if stride else 1 for size, stride in zip(self.sizes, strides, strict=True)]
+        return np.lib.stride_tricks.as_strided(array[(*corner, ...)], shape, strides, writeable=False)
+
+
+def evaluate(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:
+    """The value of `output`, which may be a read-only view of an input."""
+    arrays = dict(inputs)
+    for tensor in dependencies([output], inputs):
+        if tensor in arrays:
+            continue
+        if not isinstance(tensor, Computed) or not all(isinstance(n, int) for n in tensor.shape):
+            raise NotEvaluable
+        shape: Any = tensor.shape
+        if 0 in shape:
+            arrays[tensor] = np.empty(shape, tensor.dtype)
+        elif isinstance(tensor.structure, Reshaped):
+            arrays[tensor] = arrays[tensor.input_tensors[0]].reshape(shape)
+        else:
+            with np.errstate(all="ignore"):
+                arrays[tensor] = _Grid(tensor, arrays).result()
+    return arrays[output]
+
+
+def evaluate_symbolic(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:
+    """The elements of a small tensor as expressions, given object arrays of expressions."""
+
+    def element(read: PrimExpr) -> PrimExpr:
+        assert isinstance(read, Apply)
+        tensor, indices = read.detail, list(map(canonical, read.args))
+        if tensor in inputs and all(isinstance(index, Const) for index in indices):
+            return inputs[tensor][tuple(map(int, indices))]  # type: ignore[no-any-return,call-overload]
+        if not isinstance(tensor, Computed):
+            raise NotEvaluable
+        terms = []
+        for point in itertools.product(*(range(int(axis.length)) for axis in tensor.reduce_axis)):  # type: ignore[call-overload]
+            values: dict[Var, Size] = {a: a.start + i for a, i in zip(tensor.reduce_axis, point, strict=True)}
+            terms.append(replace_reads(canonical(substitute(tensor.at(indices), values)), element))
+        if tensor.combiner is None:
+            return terms[0]
+        combiner = tensor.combiner
+        return reduce(lambda a, b: binary(combiner, a, b), terms, identity(combiner, tensor.dtype))
+
+    result = np.empty(output.shape, object)  # type: ignore[arg-type]
+    for index in np.ndindex(result.shape):
+        result[index] = value = canonical(element(output[index]))
+        if not value.pure:
+            raise NotEvaluable
+    return result

@@ -1,0 +1,219 @@
+"""The loop IR: statements over flat memory, and functions made of them.
+
+A block is a tuple of statements. `Let` and `Allocate` bind a name until the end of their block.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from tvm.ir.arith import ravel
+from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Size, Var, apply, as_expr, show
+
+
+class ForKind(enum.Enum):
+    SERIAL = "range"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unrolled"
+
+
+node = attrs.frozen(eq=False)
+
+
+@node
+class Let:
+    var: Var
+    value: PrimExpr
+
+
+@node
+class Allocate:
+    """Uninitialised memory for `count` elements. Inside a parallel loop, each thread has its own."""
+
+    var: Var
+    dtype: str
+    count: PrimExpr
+    lanes: int = 1
+
+
+@node
+class Store:
+    """A vector goes to consecutive elements, or is scattered if `index` is a vector too."""
+
+    pointer: PrimExpr
+    index: PrimExpr
+    value: PrimExpr
+    mask: PrimExpr | None = None
+
+
+@node
+class Evaluate:
+    value: PrimExpr
+
+
+@node
+class For:
+    var: Var
+    start: PrimExpr
+    stop: PrimExpr
+    kind: ForKind
+    body: Block
+
+
+@node
+class While:
+    condition: PrimExpr
+    body: Block
+
+
+@node
+class If:
+    condition: PrimExpr
+    body: Block
+    otherwise: Block = ()
+
+
+@node
+class Return:
+    value: PrimExpr
+
+
+Stmt: TypeAlias = Let | Allocate | Store | Evaluate | For | While | If | Return
+Block: TypeAlias = tuple[Stmt, ...]
+
+# The running model's context (see `tvm.runtime.abi`), and the number of the current thread.
+CONTEXT = Var("context", HANDLE)
+WORKER = Var("worker", is_size=True)
+
+
+def load(
+    pointer: PrimExpr, index: Size, dtype: str, lanes: int = 1, mask: PrimExpr | None = None
+) -> PrimExpr:
+    """Consecutive elements, or a gather if `index` is a vector. Masked-off lanes read as zero."""
+    args = (pointer, as_expr(index, INDEX))
+    return apply("load", args if mask is None else (*args, mask), dtype, lanes)
+
+
+@node
+class Buffer:
+    """A typed, row-major view of memory."""
+
+    data: PrimExpr
+    dtype: str
+    shape: tuple[Size, ...] = ()
+
+    def position(self, indices: Size | Sequence[Size]) -> Size:
+        """A sequence has one index per axis; a lone index counts elements from the start."""
+        return ravel(indices, self.shape) if isinstance(indices, Sequence) else indices
+
+    def __getitem__(self, indices: Size | Sequence[Size]) -> PrimExpr:
+        return self.vector(indices, 1)
+
+    def vector(self, indices: Size | Sequence[Size], lanes: int) -> PrimExpr:
+        return load(self.data, self.position(indices), self.dtype, lanes)
+
+    def address(self, indices: Size | Sequence[Size]) -> PrimExpr:
+        position = as_expr(self.position(indices), INDEX)
+        return apply("address", (self.data, position), HANDLE, detail=self.dtype)
+
+
+@node
+class PrimFunc:
+    """A function that returns an integer or a pointer; 0 when its body runs to the end."""
+
+    name: str
+    params: tuple[Var, ...]
+    body: Block
+    result: str = "int32"
+
+    def as_function(self) -> PrimFunc:
+        return self
+
+    def definition(self, name: str, annotate: Any = None) -> str:
+        names: dict[Var, str] = {}
+        counts: dict[str, int] = {}
+
+        def unique(var: Var) -> str:
+            if var not in names:
+                counts[var.name] = count = counts.get(var.name, 0) + 1
+                names[var] = var.name if count == 1 else f"{var.name}_{count}"
+            return names[var]
+
+        header = f"def {name}({', '.join(f'{unique(p)}: {p.dtype}' for p in self.params)}):"
+        return "\n".join([header, *_lines(self.body, lambda expr: show(expr, unique))])
+
+    def __repr__(self) -> str:
+        return self.definition(self.name)
+
+
+def _lines(block: Block, text: Callable[[PrimExpr], str]) -> Iterator[str]:
+    for stmt in block:
+        yield from (f"    {line}" for line in _statement_lines(stmt, text))
+
+
+def _statement_lines(stmt: Stmt, text: Callable[[PrimExpr], str]) -> Iterator[str]:
+    match stmt:
+        case Let(var, value):
+            yield f"{text(var)} = {text(value)}"
+        case Allocate(var, dtype, count, lanes):
+            yield f"{text(var)} = allocate({dtype}, {text(count * lanes)})"
+        case Store(pointer, index, value, mask):
+            place = text(load(pointer, index, value.dtype, value.lanes))
+            yield f"{place} = {text(value)}" + ("" if mask is None else f" where {text(mask)}")
+        case Evaluate(value):
+            yield text(value)
+        case Return(value):
+            yield f"return {text(value)}"
+        case For(var, start, stop, kind, body):
+            yield f"for {text(var)} in {kind.value}({text(start)}, {text(stop)}):"
+            yield from _lines(body, text)
+        case While(condition, body):
+            yield f"while {text(condition)}:"
+            yield from _lines(body, text)
+        case If(condition, body, otherwise):
+            yield f"if {text(condition)}:"
+            yield from _lines(body, text)
+            if otherwise:
+                yield "else:"
+                yield from _lines(otherwise, text)
+
+
+def _parts(stmt: Stmt) -> Iterator[tuple[str, Any]]:
+    return ((name, getattr(stmt, name)) for name in stmt.__match_args__ if name != "var")
+
+
+def map_statement(
+    stmt: Stmt, on_expr: Callable[[PrimExpr], PrimExpr], on_block: Callable[[Block], Block]
+) -> Stmt:
+    """`stmt` with its own expressions and its nested blocks transformed."""
+    changes = {
+        name: on_block(part) if isinstance(part, tuple) else on_expr(part)
+        for name, part in _parts(stmt)
+        if isinstance(part, tuple | PrimExpr)
+    }
+    return attrs.evolve(stmt, **changes)  # type: ignore[arg-type]
+
+
+def map_expressions(block: Block, on_expr: Callable[[PrimExpr], PrimExpr]) -> Block:
+    return tuple(map_statement(s, on_expr, lambda b: map_expressions(b, on_expr)) for s in block)
+
+
+def free_variables(block: Block) -> list[Var]:
+    """The variables that `block` uses and does not bind, oldest first."""
+    used: set[Var] = set()
+    bound: set[Var | None] = set()
+    stack = list(block)
+    while stack:
+        stmt = stack.pop()
+        bound.add(getattr(stmt, "var", None))
+        for _, part in _parts(stmt):
+            if isinstance(part, tuple):
+                stack.extend(part)
+            elif isinstance(part, PrimExpr):
+                used |= part.variables
+    return sorted(used - bound, key=lambda var: var.serial)

@@ -1,0 +1,123 @@
+"""Turn code written for one lane into code for all lanes at once.
+
+    for i in vectorized(0, 8):        =>    y[8 * j:+8] = x[8 * j:+8] + splat(b[j])
+        y[8 * j + i] = x[8 * j + i] + b[j]
+
+A condition that differs between lanes becomes a mask on the memory accesses under it.
+"""
+
+from __future__ import annotations
+
+from tvm.error import ScheduleError
+from tvm.ir.arith import canonical, linear_in, proves
+from tvm.ir.intrinsics import min_value, ramp, reduce_lanes
+from tvm.ir.scalar import (
+    INDEX,
+    Apply,
+    Const,
+    PrimExpr,
+    Var,
+    apply,
+    binary,
+    cast,
+    const,
+    if_then_else,
+    lanewise,
+    rebuild,
+    select,
+    splat,
+    substitute,
+)
+from tvm.tir.stmt import Block, For, If, Stmt, Store, load
+
+
+class Vectorizer:
+    """Widens over `lane`, whose extent is the number of lanes. A `mask` has a lane that is on."""
+
+    def __init__(self, lane: Var, mask: PrimExpr | None = None) -> None:
+        assert isinstance(lane.extent, int)
+        self.lane, self.lanes, self.mask = lane, lane.extent, mask
+        self._done: dict[PrimExpr, PrimExpr] = {lane: ramp(0, 1, self.lanes)}
+
+    def under(self, condition: PrimExpr) -> Vectorizer:
+        return Vectorizer(self.lane, condition if self.mask is None else self.mask & condition)
+
+    def expr(self, node: PrimExpr) -> PrimExpr:
+        """A vector, or a scalar when all lanes agree."""
+        if node not in self._done:
+            if not isinstance(node, Apply) or self.lane not in node.variables:
+                return node
+            self._done[node] = self._widen(node)
+        return self._done[node]
+
+    def _widen(self, node: Apply) -> PrimExpr:
+        if self.lanes == 1:
+            return substitute(node, {self.lane: 0})
+        match node:
+            case Apply("load", (pointer, index)):
+                return load(pointer, self._index(index), node.dtype, self.lanes, self.mask)
+            case Apply("if_then_else", (condition, a, b)) if self.expr(condition).lanes > 1:
+                test = self.expr(condition)
+                return select(test, self.under(test)._guarded(a), self.under(~test)._guarded(b))
+        args = tuple(map(self.expr, node.args))
+        match node.op, args:
+            case "checked", (value, holds, *sizes):
+                if holds.lanes > 1 and self.mask is not None:
+                    holds |= ~self.mask
+                failing = (reduce_lanes("max", select(holds, min_value(INDEX), s)) for s in sizes)
+                args = (value, reduce_lanes("and", holds), *failing)
+                return apply("checked", args, value.dtype, value.lanes, node.detail)
+            case "add" | "sub", (Apply("ramp", (base, stride)), b) if b.lanes == 1:
+                return ramp(binary(node.op, base, b), stride, self.lanes)
+            case "add", (a, Apply("ramp", (base, stride))) if a.lanes == 1:
+                return ramp(a + base, stride, self.lanes)
+            case "sub", (a, Apply("ramp", (base, stride))) if a.lanes == 1:
+                return ramp(a - base, -stride, self.lanes)
+            case ("mul", (Apply("ramp", (base, stride)), b)) | (
+                "mul",
+                (b, Apply("ramp", (base, stride))),
+            ) if b.lanes == 1:
+                return ramp(base * b, stride * b, self.lanes)
+            case "select" | "if_then_else", _:
+                return rebuild(node, args)
+        return lanewise(node.op, args, node.dtype)
+
+    def _guarded(self, node: PrimExpr) -> PrimExpr:
+        """Skip a branch that no lane takes: its scalar reads may be out of bounds."""
+        assert self.mask is not None
+        return if_then_else(reduce_lanes("or", self.mask), self.expr(node), const(0, node.dtype))
+
+    def _index(self, index: PrimExpr) -> PrimExpr:
+        """A scalar for consecutive elements, otherwise a vector of positions."""
+        match self.expr(index):
+            case Apply("ramp", (base, Const(1))):
+                return base
+            case vector:
+                return splat(vector, self.lanes)
+
+    def block(self, block: Block) -> Block:
+        return tuple(map(self._statement, block))
+
+    def _statement(self, stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store(pointer, index, value, None):
+                value = splat(self.expr(value), self.lanes)
+                return Store(pointer, self._index(index), value, self.mask)
+            case If(condition, body, ()) if self.expr(condition).lanes > 1:
+                return self._masked(condition, body)
+            case If(condition, body, otherwise) if self.expr(condition).lanes == 1:
+                return If(self.expr(condition), self.block(body), self.block(otherwise))
+            case For(var, start, stop, kind, body) if self.lane not in (stop - start).variables:
+                return For(var, start, stop, kind, self.block(body))
+        raise ScheduleError(f"cannot vectorize over {self.lane.name}: its lanes would diverge")
+
+    def _masked(self, condition: PrimExpr, body: Block) -> Stmt:
+        """The tail of a split loop is the only vector that needs its mask."""
+        under = self.under(self.expr(condition))
+        assert under.mask is not None
+        some = If(cast(reduce_lanes("or", under.mask), "bool"), under.block(body))
+        match condition:
+            case Apply("lt", (a, b)) if (line := linear_in(a - b, self.lane)) and proves(line[1] >= 0):
+                last = canonical(substitute(condition, {self.lane: self.lanes - 1}))
+                return If(last, self.block(body), (some,))
+        return some

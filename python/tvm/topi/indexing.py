@@ -1,0 +1,131 @@
+"""Operators that read or write at positions given by another tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvm.ir.arith import product, ravel
+from tvm.ir.guards import require
+from tvm.ir.intrinsics import checked
+from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, maximum, minimum, select
+from tvm.te.tensor import Extern, Tensor, compute
+from tvm.tir.builder import Builder
+from tvm.tir.stmt import Buffer
+from tvm.topi.checks import (
+    normalize_axis,
+    replaced,
+    require_choice,
+    require_integer,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
+from tvm.topi.shape import view
+
+
+def _position(index: PrimExpr, size: Size, mode: str = "raise") -> PrimExpr:
+    """A position that is always safe to use. In "raise" mode, negatives count from the end."""
+    index = index.astype(INDEX)
+    if mode == "wrap":
+        return index % size
+    if mode != "raise":
+        return maximum(minimum(index, size - 1), 0)
+    wrapped = select(index < 0, index + size, index)
+    valid = (wrapped >= 0) & (wrapped < size)
+    return checked(select(valid, wrapped, 0), valid, "an index within a size of {0}", "{1}", size, index)
+
+
+def _require_indexable(data: Tensor, indices: Tensor, size: Size) -> None:
+    require_integer(indices)
+    require((size > 0) | (product(indices.shape) == 0), "elements to index", got=data)
+
+
+def take(data: Tensor, indices: Tensor, axis: int | None, batch_dims: int, mode: str) -> Tensor:
+    require_choice("mode", mode, "clip", "wrap", "fast", "raise")
+    if axis is None:
+        data, axis = view(data, [product(data.shape)]), 0
+    axis, size = normalize_axis(axis, data.ndim), data.shape[normalize_axis(axis, data.ndim)]
+    batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    require(0 <= batch <= min(axis, indices.ndim), "batch axes before axis {}", axis, got=batch_dims)
+    require_shape(indices, [*data.shape[:batch], *indices.shape[batch:]])
+    _require_indexable(data, indices, size)
+    stop = axis + indices.ndim - batch
+
+    def element(*i: Size) -> PrimExpr:
+        return data[[*i[:axis], _position(indices[i[:batch] + i[axis:stop]], size, mode), *i[stop:]]]
+
+    return compute(replaced(data.shape, axis, *indices.shape[batch:]), element, "take")
+
+
+def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis(axis, data.ndim)
+    require_rank(indices, data.ndim)
+    _require_indexable(data, indices, data.shape[axis])
+    for mine, theirs in zip(replaced(indices.shape, axis), replaced(data.shape, axis), strict=True):
+        require(mine <= theirs, "indices no larger than {}, except on axis {}", data, axis, got=indices)
+    size = data.shape[axis]
+    return compute(indices.shape, lambda *i: data[replaced(i, axis, _position(indices[i], size))], "gather")
+
+
+def _coordinate_count(data: Tensor, indices: Tensor, batch_dims: int = 0) -> int:
+    count = indices.shape[0] if indices.ndim else None
+    fits = isinstance(count, int) and count + batch_dims <= data.ndim
+    require(fits, "coordinates into {} along a first axis of fixed size", data, got=indices)
+    assert isinstance(count, int)
+    _require_indexable(data, indices, product(data.shape[batch_dims : batch_dims + count]))
+    return count
+
+
+def gather_nd(data: Tensor, indices: Tensor, batch_dims: int, index_rank: int | None = None) -> Tensor:
+    count, rank = _coordinate_count(data, indices, batch_dims), indices.ndim - 1
+    require_shape(indices, [count, *data.shape[:batch_dims], *indices.shape[1 + batch_dims :]])
+
+    def element(*i: Size) -> PrimExpr:
+        point = [_position(indices[n, *i[:rank]], data.shape[batch_dims + n]) for n in range(count)]
+        return data[[*i[:batch_dims], *point, *i[rank:]]]
+
+    return compute([*indices.shape[1:], *data.shape[batch_dims + count :]], element, "gather_nd")
+
+
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
+    require_choice("mode", mode, "update", "add", "mul", "min", "max")
+    require_same_dtype(data, updates)
+    count = _coordinate_count(data, indices)
+    require_shape(updates, [*indices.shape[1:], *data.shape[count:]])
+    points, run = product(indices.shape[1:]), product(data.shape[count:])
+
+    def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
+        old, where, new = inputs
+        with k.range(product(data.shape)) as i:
+            k.store(out, i, old[i])
+        with k.range(points) as p:
+            point = [k.let(_position(where[n * points + p], data.shape[n])) for n in range(count)]
+            with k.range(run) as i:
+                place, value = ravel(point, data.shape[:count]) * run + i, new[p * run + i]
+                k.store(out, place, value if mode == "update" else binary(mode, out[place], value))
+
+    return Extern(data.shape, data.dtype, "scatter_nd", (data, indices, updates), write)
+
+
+def one_hot(
+    indices: Tensor, on_value: Tensor, off_value: Tensor, depth: Size, axis: int, dtype: str
+) -> Tensor:
+    axis = normalize_axis(axis, indices.ndim + 1)
+    require(depth >= 0, "a depth of zero or more", got=depth)
+
+    def element(*i: Size) -> PrimExpr:
+        is_on = indices[replaced(i, axis)].astype(INDEX) == i[axis]
+        return select(is_on, on_value[()], off_value[()]).astype(dtype)
+
+    return compute([*indices.shape[:axis], depth, *indices.shape[axis:]], element, "one_hot")
+
+
+def trilu(data: Tensor, k: Tensor, upper: bool) -> Tensor:
+    require(data.ndim >= 2, "at least two axes", got=data)
+    require(product(k.shape) == 1, "one diagonal", got=k)
+    diagonal = k[[0] * k.ndim].astype(INDEX)
+
+    def element(*i: Size) -> PrimExpr:
+        return select(i[-1] - i[-2] >= diagonal if upper else i[-1] - i[-2] <= diagonal, data[i], 0)
+
+    return compute(data.shape, element, "trilu")

@@ -1,0 +1,112 @@
+"""Softmax and the norms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvm.ir.guards import require
+from tvm.ir.intrinsics import function, power
+from tvm.ir.scalar import PrimExpr, Size
+from tvm.te import tensor as te
+from tvm.te.tensor import Tensor, compute
+from tvm.topi.checks import accumulator, normalize_axis, replaced, require_float
+from tvm.topi.elementwise import along_axis, apply, cast
+from tvm.topi.reduction import average, combine, squared_deviations
+from tvm.topi.shape import view
+
+
+def _exponentials(data: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The maximum along `axis`, exp(data - maximum), and its sum."""
+    require_float(data)
+    axes, wide = [normalize_axis(axis, data.ndim)], cast(data, accumulator(data.dtype))
+    peak = combine("max", wide, axes)
+    terms = apply(lambda x, top: function("exp", x - top), wide, peak)
+    return peak, terms, combine("add", terms, axes)
+
+
+def softmax(data: Tensor, axis: int) -> Tensor:
+    _, terms, total = _exponentials(data, axis)
+    return apply(lambda e, scale: (e * scale).astype(data.dtype), terms, apply(lambda t: 1 / t, total))
+
+
+def log_softmax(data: Tensor, axis: int) -> Tensor:
+    peak, _, total = _exponentials(data, axis)
+    logarithm = apply(lambda t: function("log", t), total)
+    return apply(lambda x, top, log: (x - top - log).astype(data.dtype), data, peak, logarithm)
+
+
+def _standardize(data: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    """Two passes, because E[x^2] - E[x]^2 cancels when the mean is large."""
+    require_float(data)
+    center = average(data, axes)
+    spread = average(squared_deviations(data, center), axes)
+    scale = apply(lambda v: 1 / function("sqrt", v + epsilon), spread)
+    return apply(lambda x, m, s: ((x - m) * s).astype(data.dtype), data, center, scale)
+
+
+def _affine(data: Tensor, gamma: Tensor, beta: Tensor, axis: int, center: bool, scale: bool) -> Tensor:
+    if scale:
+        data = along_axis(lambda x, g: x * g, data, axis, gamma)
+    return along_axis(lambda x, b: x + b, data, axis, beta) if center else data
+
+
+def layer_norm(
+    data: Tensor, gamma: Tensor, beta: Tensor, axis: int, epsilon: float, center: bool, scale: bool
+) -> Tensor:
+    standard = _standardize(data, [normalize_axis(axis, data.ndim)], epsilon)
+    return _affine(standard, gamma, beta, axis, center, scale)
+
+
+def instance_norm(
+    data: Tensor, gamma: Tensor, beta: Tensor, axis: int, epsilon: float, center: bool, scale: bool
+) -> Tensor:
+    others = [i for i in range(1, data.ndim) if i != normalize_axis(axis, data.ndim)]
+    return _affine(_standardize(data, others, epsilon), gamma, beta, axis, center, scale)
+
+
+def group_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    num_groups: int,
+    axis: int,
+    epsilon: float,
+    center: bool,
+    scale: bool,
+) -> Tensor:
+    axis = normalize_axis(axis, data.ndim)
+    channels = data.shape[axis]
+    require(num_groups > 0 and channels % num_groups == 0, "channels in {} groups", num_groups, got=data)
+    grouped = view(data, replaced(data.shape, axis, num_groups, channels // num_groups))
+    standard = _standardize(grouped, [i for i in range(1, grouped.ndim) if i != axis], epsilon)
+    return _affine(view(standard, data.shape), gamma, beta, axis, center, scale)
+
+
+def batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    axis: int,
+    epsilon: float,
+    center: bool,
+    scale: bool,
+) -> list[Tensor]:
+    standard = along_axis(
+        lambda x, m, v: (x - m) / function("sqrt", v + epsilon), data, axis, moving_mean, moving_var
+    )
+    return [_affine(standard, gamma, beta, axis, center, scale), moving_mean, moving_var]
+
+
+def lrn(data: Tensor, size: int, axis: int, bias: float, alpha: float, beta: float) -> Tensor:
+    require_float(data)
+    require(size > 0, "a window above zero", got=size)
+    axis, r = normalize_axis(axis, data.ndim), te.reduce_axis((0, size))
+
+    def energy(*i: Size) -> PrimExpr:
+        channel = i[axis] + r - (size - 1) // 2
+        x = data[replaced(i, axis, channel)]
+        return te.reduce("add", x * x, r, where=(channel >= 0) & (channel < data.shape[axis]))
+
+    return apply(lambda x, e: x / power(e * (alpha / size) + bias, beta), data, compute(data.shape, energy))

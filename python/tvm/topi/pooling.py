@@ -1,0 +1,64 @@
+"""Maximum and average pooling in one, two and three dimensions, in any layout."""
+
+from __future__ import annotations
+
+from tvm.ir.arith import ceil_div, proves
+from tvm.ir.scalar import PrimExpr, Size, all_of, cast, is_float, maximum, minimum
+from tvm.te import tensor as te
+from tvm.te.tensor import Tensor, compute
+from tvm.topi import elementwise
+from tvm.topi.checks import accumulator
+from tvm.topi.reduction import average, combine
+from tvm.topi.shape import to_layout
+from tvm.topi.window import Sizes, WindowAxis, channels_last, make_window, output_sizes, per_axis
+
+
+def _taps_within(axis: WindowAxis, output: Size, low: Size, high: Size) -> Size:
+    """How many taps of one window fall in [low, high)."""
+    start = axis.source(output, 0)
+    first = maximum(ceil_div(low - start, axis.dilation), 0)
+    return minimum(ceil_div(high - start, axis.dilation), axis.size) - first
+
+
+def pool(
+    rank: int,
+    kind: str,
+    data: Tensor,
+    pool_size: Sizes,
+    strides: Sizes,
+    dilation: Sizes,
+    padding: Sizes,
+    layout: str,
+    out_layout: str,
+    ceil_mode: bool,
+    count_include_pad: bool = False,
+) -> Tensor:
+    data = to_layout(data, layout, channels_last(rank))
+    window = make_window(per_axis(pool_size, rank, "pool_size"), strides, dilation, padding)
+    shape = [data.shape[0], *output_sizes(data, window, ceil_mode), data.shape[-1]]
+    taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
+    dtype = data.dtype if kind == "max" else accumulator(data.dtype) if is_float(data.dtype) else "int64"
+
+    def combined(n: Size, *i: Size) -> PrimExpr:
+        point = list(map(WindowAxis.source, window, i, taps))
+        tests = [t for x, size in zip(point, data.shape[1:], strict=False) for t in (x >= 0, x < size)]
+        inside = all_of(*(test for test in tests if not proves(test)))
+        return te.reduce("max" if kind == "max" else "add", data[n, *point, i[-1]].astype(dtype), taps, inside)
+
+    def averaged(*i: Size) -> PrimExpr:
+        count: Size = 1
+        for axis, x, size in zip(window, i[1:], data.shape[1:], strict=False):
+            counted = (-axis.before, size + axis.after) if count_include_pad else (0, size)
+            count *= _taps_within(axis, x, *counted)
+        return (totals[i] / cast(maximum(count, 1), dtype)).astype(data.dtype)
+
+    totals = compute(shape, combined, f"{kind}_pool")
+    result = totals if kind == "max" else compute(shape, averaged)
+    return to_layout(result, channels_last(rank), out_layout or layout)
+
+
+def global_pool(rank: int, kind: str, data: Tensor, layout: str, out_layout: str) -> Tensor:
+    to_layout(data, layout, channels_last(rank))  # Only to check the layout.
+    axes = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
+    result = combine("max", data, axes) if kind == "max" else average(data, axes)
+    return to_layout(elementwise.cast(result, data.dtype), layout, out_layout or layout)

@@ -1,0 +1,109 @@
+"""Operators that combine elements along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvm.error import DTypeError
+from tvm.ir.arith import product
+from tvm.ir.guards import require
+from tvm.ir.intrinsics import identity
+from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, cast, is_float
+from tvm.te import tensor as te
+from tvm.te.tensor import Extern, Tensor, compute
+from tvm.tir.builder import Builder
+from tvm.tir.stmt import Buffer
+from tvm.topi import elementwise
+from tvm.topi.checks import Axes, accumulator, normalize_axes, normalize_axis
+from tvm.topi.shape import squeeze, view
+
+
+def reduced_axes(rank: int, axis: Axes | None, exclude: bool = False) -> list[int]:
+    """No axes means all of them."""
+    if axis is None or (not isinstance(axis, int) and len(axis) == 0):
+        return list(range(rank))
+    chosen = normalize_axes(axis, rank)
+    return [i for i in range(rank) if (i in chosen) != exclude]
+
+
+def combine(combiner: str, data: Tensor, axes: Sequence[int]) -> Tensor:
+    """Reduce `axes` to size 1. Sums of float16 come back as float32."""
+    loops = {axis: te.reduce_axis((0, data.shape[axis]), f"r{axis}") for axis in axes}
+    dtype = accumulator(data.dtype) if combiner in ("add", "mul") else data.dtype
+
+    def element(*i: Size) -> PrimExpr:
+        value = data[[loops.get(axis, index) for axis, index in enumerate(i)]].astype(dtype)
+        return te.reduce(combiner, value, list(loops.values()))
+
+    return compute([1 if axis in loops else size for axis, size in enumerate(data.shape)], element, combiner)
+
+
+def average(data: Tensor, axes: Sequence[int], lost_degrees: int = 0) -> Tensor:
+    count = product(data.shape[axis] for axis in axes) - lost_degrees
+    terms = data if is_float(data.dtype) else elementwise.cast(data, INDEX)
+    return elementwise.apply(lambda total: total / cast(count, total.dtype), combine("add", terms, axes))
+
+
+def _finish(result: Tensor, dtype: str, axes: Sequence[int], keepdims: bool) -> Tensor:
+    result = elementwise.cast(result, dtype)
+    return result if keepdims else squeeze(result, axes)
+
+
+def reduce(combiner: str, data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool) -> Tensor:
+    if combiner in ("and", "or") and data.dtype != "bool":
+        raise DTypeError("bool", data.dtype)
+    axes = reduced_axes(data.ndim, axis, exclude)
+    return _finish(combine(combiner, data, axes), data.dtype, axes, keepdims)
+
+
+def mean(data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool) -> Tensor:
+    axes = reduced_axes(data.ndim, axis, exclude)
+    return _finish(average(data, axes), data.dtype, axes, keepdims)
+
+
+def squared_deviations(data: Tensor, center: Tensor) -> Tensor:
+    return elementwise.apply(lambda x, m: (x - m) * (x - m), data, center)
+
+
+def variance(data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool, unbiased: bool) -> Tensor:
+    axes = reduced_axes(data.ndim, axis, exclude)
+    spread = average(squared_deviations(data, average(data, axes)), axes, int(unbiased))
+    return _finish(spread, data.dtype, axes, keepdims)
+
+
+def arg_extreme(
+    combiner: str, data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool, select_last_index: bool
+) -> Tensor:
+    """The position of the minimum or maximum. NaN counts as the extreme, as in NumPy."""
+    axes = reduced_axes(data.ndim, axis, exclude)
+    require(product(data.shape[axis] for axis in axes) > 0, "elements to choose from", got=data)
+    best = combine(combiner, data, axes)
+    tie = "max" if select_last_index else "min"
+
+    def candidate(*i: Size) -> PrimExpr:
+        position: Size = 0
+        for axis in axes:
+            position = position * data.shape[axis] + i[axis]
+        x, goal = data[i], best[[0 if axis in axes else index for axis, index in enumerate(i)]]
+        return te.reduce(tie, cast(position, "int32"), [], where=(x == goal) | (x != x))  # noqa: PLR0124
+
+    return _finish(combine(tie, compute(data.shape, candidate), axes), "int32", axes, keepdims)
+
+
+def scan(combiner: str, data: Tensor, axis: int | None, dtype: str | None, exclusive: bool | None) -> Tensor:
+    """Running sums or products."""
+    if axis is None:
+        data, axis = view(data, [product(data.shape)]), 0
+    axis, dtype = normalize_axis(axis, data.ndim), dtype or data.dtype
+    length, inner = data.shape[axis], product(data.shape[axis + 1 :])
+
+    def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
+        with k.range(product(data.shape[:axis])) as before, k.range(inner) as after:
+            total = k.local(identity(combiner, accumulator(out.dtype)))
+            with k.range(length) as step:
+                place = (before * length + step) * inner + after
+                previous = k.let(total.value)
+                total.set(binary(combiner, previous, inputs[0][place].astype(previous.dtype)))
+                k.store(out, place, previous if exclusive else total.value)
+
+    return Extern(data.shape, dtype, "scan", (data,), write)

@@ -1,0 +1,71 @@
+"""The geometry of a window that slides over the spatial axes of a channels-last tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from tvm.ir.arith import simplify
+from tvm.ir.guards import require
+from tvm.ir.scalar import Size
+from tvm.te.tensor import Tensor
+
+Sizes = int | Sequence[int]
+
+
+def spatial_letters(rank: int) -> str:
+    return "DHW"[-rank:]
+
+
+def channels_last(rank: int) -> str:
+    return f"N{spatial_letters(rank)}C"
+
+
+def per_axis(values: Sizes, rank: int, name: str) -> tuple[int, ...]:
+    values = (values,) if isinstance(values, int) else tuple(values)
+    require(len(values) in (1, rank), "1 or {} values for {}", rank, name, got=values)
+    return values * (rank // len(values))
+
+
+def both_sides(padding: Sizes, rank: int) -> tuple[int, ...]:
+    """Padding as all the befores and then all the afters."""
+    if isinstance(padding, int) or len(padding) != 2 * rank:
+        return per_axis(padding, rank, "padding") * 2
+    return tuple(padding)
+
+
+@attrs.frozen
+class WindowAxis:
+    size: Size
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> Size:
+        return (self.size - 1) * self.dilation + 1
+
+    def source(self, output: Size, tap: Size) -> Size:
+        """The input position under a tap. It may lie in the padding."""
+        return output * self.stride + tap * self.dilation - self.before
+
+
+def make_window(sizes: Sequence[Size], strides: Sizes, dilation: Sizes, padding: Sizes) -> list[WindowAxis]:
+    rank = len(sizes)
+    steps, gaps = per_axis(strides, rank, "strides"), per_axis(dilation, rank, "dilation")
+    for value in (*sizes, *steps, *gaps):
+        require(value > 0, "a window size, strides and dilation above zero", got=[sizes, steps, gaps])
+    pads = both_sides(padding, rank)
+    return list(map(WindowAxis, sizes, steps, gaps, pads[:rank], pads[rank:]))
+
+
+def output_sizes(data: Tensor, window: Sequence[WindowAxis], ceil_mode: bool = False) -> list[Size]:
+    sizes = []
+    for size, axis in zip(data.shape[1:-1], window, strict=True):
+        room = size + axis.before + axis.after - axis.span + (axis.stride - 1) * bool(ceil_mode)
+        spans = [each.span for each in window]
+        require(room >= 0, "an image that holds a window of {}, with its padding", spans, got=data.shape[1:-1])
+        sizes.append(simplify(room // axis.stride + 1))
+    return sizes
