@@ -96,7 +96,7 @@ class Attrs(Mapping[str, Any]):
         return repr(self._values)
 
 
-def _tokens(root: Any, map_free_vars: bool) -> Iterator[Hashable]:
+def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[Hashable]:
     """Flatten a structure, without recursion, so that equal structures give equal tokens.
 
     A shared node appears once and is numbered afterwards, so sharing is part of a graph's structure.
@@ -117,7 +117,7 @@ def _tokens(root: Any, map_free_vars: bool) -> Iterator[Hashable]:
             stack.extend(reversed(item.structure()))
         elif isinstance(item, scalar.Var):
             numbers[id(item)] = len(numbers)
-            yield ("size", item.dtype)
+            yield ("size", item.dtype if map_sizes else item.serial)
         elif isinstance(item, scalar.Apply):
             stack.append((item.op, item.dtype, item.args))
         elif isinstance(item, scalar.Const):
@@ -131,6 +131,11 @@ def _tokens(root: Any, map_free_vars: bool) -> Iterator[Hashable]:
             stack.extend(reversed(item))
         else:
             yield _key(item)
+
+
+def structure_key(node: Any) -> Hashable:
+    """Equal for nodes that are structurally equal and mention the same size variables."""
+    return tuple(_tokens(node, map_free_vars=False, map_sizes=False))
 
 
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:

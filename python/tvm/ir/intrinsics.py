@@ -81,7 +81,11 @@ def checked(value: PrimExpr, holds: Operand, expected: str, got: str, *sizes: Op
     The kernel still finishes, so `value` has to be safe to use either way.
     """
     args = (value, cast(holds, "bool"), *(cast(size, INDEX) for size in sizes))
-    return value if args[1] is const(True) else apply("checked", args, value.dtype, detail=(expected, got))
+    return (
+        value
+        if args[1] is const(True)
+        else apply("checked", args, value.dtype, detail=(expected, got))
+    )
 
 
 def min_value(dtype: str) -> Const:

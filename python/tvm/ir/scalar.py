@@ -248,7 +248,9 @@ def binary(op: str, left: Operand, right: Operand) -> PrimExpr:
             a, b = b, a
     if isinstance(b, Const):
         match op, b.value:
-            case ("add" | "sub" | "or" | "xor", 0) | ("mul" | "div" | "floordiv", 1) | ("and", True):
+            case (
+                ("add" | "sub" | "or" | "xor", 0) | ("mul" | "div" | "floordiv", 1) | ("and", True)
+            ):
                 return a
             case ("mul" | "and", 0) | ("or", True):
                 return splat(b, a.lanes)

@@ -79,7 +79,9 @@ def compatible(a: Type, b: Type) -> bool:
     """Whether one value can have both types. `Any` agrees with every size."""
     match a, b:
         case TensorType(), TensorType() if a.dtype == b.dtype and len(a.shape) == len(b.shape):
-            return all(Any() in pair or pair[0] == pair[1] for pair in zip(a.shape, b.shape, strict=True))
+            return all(
+                Any() in pair or pair[0] == pair[1] for pair in zip(a.shape, b.shape, strict=True)
+            )
         case TupleType(), TupleType() if len(a.fields) == len(b.fields):
             return all(map(compatible, a.fields, b.fields))
     return a == b

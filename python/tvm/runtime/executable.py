@@ -86,7 +86,9 @@ class Executable:
     def get_source(self, fmt: str = "ll") -> str:
         """The model as "relay", "tir", "ll" or "asm". A saved package does not keep these."""
         if fmt not in self.sources:
-            raise KeyError(f"no {fmt!r} source; this module has: {', '.join(self.sources) or 'none'}")
+            raise KeyError(
+                f"no {fmt!r} source; this module has: {', '.join(self.sources) or 'none'}"
+            )
         return self.sources[fmt]()
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:

@@ -202,4 +202,6 @@ class GraphModule:
         finally:
             self._context.words[Context.PROFILE] = 0
         seconds = np.median(np.diff(np.maximum.accumulate(clock, axis=1)), axis=0) / 1e9
-        return Profile(tuple(call for call in zip(steps, seconds.tolist(), strict=True) if call[0].kernel))
+        return Profile(
+            tuple(call for call in zip(steps, seconds.tolist(), strict=True) if call[0].kernel)
+        )

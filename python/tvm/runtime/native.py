@@ -43,10 +43,14 @@ class MachineCode:
             built, here = self.architecture, platform.machine()
             raise PackageError(f"the model was built for {built}, and this machine is {here}")
         if missing := sorted(set(self.features) - host_features()):
-            raise PackageError(f"the model needs CPU features that are missing: {', '.join(missing)}")
+            raise PackageError(
+                f"the model needs CPU features that are missing: {', '.join(missing)}"
+            )
 
 
-def _link(builder: llvm.JITLibraryBuilder, jit: llvm.LLJIT, name: str, exports: Sequence[str]) -> Any:
+def _link(
+    builder: llvm.JITLibraryBuilder, jit: llvm.LLJIT, name: str, exports: Sequence[str]
+) -> Any:
     for symbol in exports:
         builder.export_symbol(symbol)
     return builder.add_current_process().link(jit, name)

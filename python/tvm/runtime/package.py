@@ -46,7 +46,9 @@ def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "abi": abi.VERSION,
-        **attrs.asdict(executable, filter=lambda a, _: a.name not in ("code", "constants", "sources")),
+        **attrs.asdict(
+            executable, filter=lambda a, _: a.name not in ("code", "constants", "sources")
+        ),
         "architecture": code.architecture,
         "features": code.features,
         "objects": len(code.objects),
@@ -58,7 +60,10 @@ def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
         **{f"{number}.o": image for number, image in enumerate(code.objects)},
         "constants.bin": executable.constants,
     }
-    with system.replacing(path) as file, tarfile.open(fileobj=file, mode="w|", bufsize=COPY_BYTES) as tar:
+    with (
+        system.replacing(path) as file,
+        tarfile.open(fileobj=file, mode="w|", bufsize=COPY_BYTES) as tar,
+    ):
         tar.copybufsize = COPY_BYTES  # type: ignore[attr-defined]
         for name, data in members.items():
             info = tarfile.TarInfo(name)

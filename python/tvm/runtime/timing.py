@@ -66,7 +66,9 @@ class Profile:
             step, count = calls[0][0], len(calls)
             seconds = sum(each for _, each in calls) or 1e-9
             flops, traffic = (amount * count / seconds / 1e9 for amount in (step.flops, step.bytes))
-            figures = f"{seconds * 1e6:9.1f} {seconds / total:6.1%} {count:5} {flops:8.1f} {traffic:6.1f}"
+            figures = (
+                f"{seconds * 1e6:9.1f} {seconds / total:6.1%} {count:5} {flops:8.1f} {traffic:6.1f}"
+            )
             lines.append(f"{figures}  {step.kernel}  {step.where}")
         return "\n".join([*lines, f"{total * 1e6:9.1f} in all"])
 

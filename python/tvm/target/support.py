@@ -12,7 +12,20 @@ from collections.abc import Callable
 from functools import cache
 
 from tvm.ir.intrinsics import checked
-from tvm.ir.scalar import HANDLE, INDEX, Operand, PrimExpr, Size, Var, apply, cast, const, maximum, minimum, select
+from tvm.ir.scalar import (
+    HANDLE,
+    INDEX,
+    Operand,
+    PrimExpr,
+    Size,
+    Var,
+    apply,
+    cast,
+    const,
+    maximum,
+    minimum,
+    select,
+)
 from tvm.runtime.abi import ALIGNMENT, ERROR_SIZES, HUGE_PAGE, LINE, Context, Pool, Slot
 from tvm.runtime.native import MachineCode
 from tvm.target.llvm.functions import module_text
@@ -118,12 +131,19 @@ def tvm_launch(k: Builder, function: Var, closure: Var, count: Var) -> None:
         _start_workers(k, pool)
     with k.range(threads) as thread:
         for side in (0, 1):
-            k.store(pool, Pool.RANGES + thread * LINE + side, (count * (thread + side) + threads - 1) / threads)
+            k.store(
+                pool,
+                Pool.RANGES + thread * LINE + side,
+                (count * (thread + side) + threads - 1) / threads,
+            )
     k.store(pool, Pool.FUNCTION, function)
     k.store(pool, Pool.CLOSURE, closure)
     k.store(pool, Pool.CHUNK, maximum(count / (threads * CHUNKS_PER_THREAD), 1))
     k.atomic("add", pool, Pool.JOB, 1)
-    with k.if_(k.atomic("load", pool, Pool.SLEEPERS) > 0), k.range(k.atomic("xchg", pool, Pool.SLEEPERS, 0)):
+    with (
+        k.if_(k.atomic("load", pool, Pool.SLEEPERS) > 0),
+        k.range(k.atomic("xchg", pool, Pool.SLEEPERS, 0)),
+    ):
         k.call("sem_post", pool.address(Pool.SEMAPHORE))
     _drain(k, pool, 0)
     k.atomic("add", pool, Pool.JOB, 1)
@@ -185,7 +205,12 @@ def tvm_reserve(k: Builder, address: Var, size: Var, owns_old: Var) -> None:
     block = k.local(const(0))
     with k.if_((size >= 0) & (size < MAX_ALLOCATION)):
         block.set(k.call("aligned_alloc", alignment, capacity, result=HANDLE))
-    memory = k.let(cast(checked(block.value, block.value != 0, "a size that fits in memory", "{0} bytes", size), HANDLE))
+    memory = k.let(
+        cast(
+            checked(block.value, block.value != 0, "a size that fits in memory", "{0} bytes", size),
+            HANDLE,
+        )
+    )
     with k.if_(block.value != 0):
         with k.if_(alignment == HUGE_PAGE):
             k.call("madvise", memory, capacity, _int(MADV_HUGEPAGE))
@@ -198,7 +223,11 @@ def tvm_reserve(k: Builder, address: Var, size: Var, owns_old: Var) -> None:
 
 @native("context", INDEX, result=HANDLE)
 def tvm_reserve_scratch(k: Builder, size: Var) -> None:
-    k.return_(k.call("tvm_reserve", CONTEXT, context.address(Context.SCRATCH), size, _int(1), result=HANDLE))
+    k.return_(
+        k.call(
+            "tvm_reserve", CONTEXT, context.address(Context.SCRATCH), size, _int(1), result=HANDLE
+        )
+    )
 
 
 @cache

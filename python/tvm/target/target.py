@@ -82,7 +82,9 @@ class Target:
         self.kind, self.keys, self._options = TargetKind(kind), ["cpu"], options
         self.mcpu = options.get("mcpu", "").replace("native", "")
         self.mattr = [name for name in re.split(r"[,\s]+", options.get("mattr", "")) if name]
-        self.arch = options.get("mtriple", platform.machine()).split("-")[0].replace("arm64", "aarch64")
+        self.arch = (
+            options.get("mtriple", platform.machine()).split("-")[0].replace("arm64", "aarch64")
+        )
         is_host = self.arch == platform.machine() and not self.mcpu
         instructions = self._instruction_set(is_host)
         self.features = instructions.features
@@ -108,7 +110,9 @@ class Target:
         added = {name.lstrip("+") for name in self.mattr if name[0] != "-"}
         removed = {name[1:] for name in self.mattr if name[0] == "-"}
         if unused := (added | removed) - set(choices[0].features):
-            raise UnsupportedError(f"-mattr names features that are not used: {', '.join(sorted(unused))}")
+            raise UnsupportedError(
+                f"-mattr names features that are not used: {', '.join(sorted(unused))}"
+            )
         wanted = added | set(base.features)
         richest = max(i for i, each in enumerate(choices) if wanted <= set(each.features))
         for each in choices[richest:]:

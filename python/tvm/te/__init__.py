@@ -12,5 +12,9 @@ from tvm.te.tensor import Tensor, compute, placeholder, reduce, reduce_axis, var
 from tvm.te.tensor import var as size_var
 
 sum, min, max = (partial(reduce, combiner) for combiner in ("add", "min", "max"))
-exp, log, sqrt, erf, tanh = (partial(function, name) for name in ("exp", "log", "sqrt", "erf", "tanh"))
-floor, ceil, trunc, round = (partial(function, name) for name in ("floor", "ceil", "trunc", "round"))
+exp, log, sqrt, erf, tanh = (
+    partial(function, name) for name in ("exp", "log", "sqrt", "erf", "tanh")
+)
+floor, ceil, trunc, round = (
+    partial(function, name) for name in ("floor", "ceil", "trunc", "round")
+)

@@ -83,7 +83,9 @@ class _Grid:
         terms = np.broadcast_to(self._value(tensor.body), self.sizes)
         combine: Any = _NUMPY.get(tensor.combiner, np.add)
         start = np.array(identity(tensor.combiner, tensor.dtype).value, tensor.dtype)
-        return np.asarray(combine.reduce(terms, tuple(range(kept, terms.ndim)), tensor.dtype, initial=start))
+        return np.asarray(
+            combine.reduce(terms, tuple(range(kept, terms.ndim)), tensor.dtype, initial=start)
+        )
 
     def _value(self, node: PrimExpr) -> Any:
         if node not in self._done:
@@ -132,7 +134,9 @@ class _Grid:
                     strides[position] += line[1] * stride
             corner.append(slice(int(canonical(rest)) if isinstance(rest, PrimExpr) else rest, None))  # type: ignore[call-overload]
         shape = [size if stride else 1 for size, stride in zip(self.sizes, strides, strict=True)]
-        return np.lib.stride_tricks.as_strided(array[(*corner, ...)], shape, strides, writeable=False)
+        return np.lib.stride_tricks.as_strided(
+            array[(*corner, ...)], shape, strides, writeable=False
+        )
 
 
 def evaluate(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:
@@ -166,7 +170,9 @@ def evaluate_symbolic(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np
             raise NotEvaluable
         terms = []
         for point in itertools.product(*(range(int(axis.length)) for axis in tensor.reduce_axis)):  # type: ignore[call-overload]
-            values: dict[Var, Size] = {a: a.start + i for a, i in zip(tensor.reduce_axis, point, strict=True)}
+            values: dict[Var, Size] = {
+                a: a.start + i for a, i in zip(tensor.reduce_axis, point, strict=True)
+            }
             terms.append(replace_reads(canonical(substitute(tensor.at(indices), values)), element))
         if tensor.combiner is None:
             return terms[0]

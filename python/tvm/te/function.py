@@ -29,7 +29,9 @@ from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc
 class BuiltFunction:
     """Takes one NDArray for each tensor argument, outputs included, and an int for each size."""
 
-    def __init__(self, schedule: Schedule, args: Sequence[Tensor | Var], target: Target, name: str) -> None:
+    def __init__(
+        self, schedule: Schedule, args: Sequence[Tensor | Var], target: Target, name: str
+    ) -> None:
         self.entry_name, self._args, self._target = name, list(args), target
         kernel = lower_schedule(schedule, args, "kernel")
         self._extra_sizes = kernel.params[1 + len(args) :]
@@ -40,12 +42,18 @@ class BuiltFunction:
     def _frame(self, values: Sequence[Any]) -> np.ndarray:
         """Read the sizes off the arguments, and check every shape against them."""
         if len(values) != len(self._args):
-            raise TypeError(f"{self.entry_name} takes {len(self._args)} arguments, not {len(values)}")
+            raise TypeError(
+                f"{self.entry_name} takes {len(self._args)} arguments, not {len(values)}"
+            )
         sizes: dict[Var, int] = {}
         for arg, value in zip(self._args, values, strict=True):
             if isinstance(arg, Tensor) and not isinstance(value, NDArray):
                 raise TypeError(f"{arg.name} must be an NDArray, not {type(value).__name__}")
-            pairs = [(arg, value)] if isinstance(arg, Var) else zip(arg.shape, value.shape, strict=False)
+            pairs = (
+                [(arg, value)]
+                if isinstance(arg, Var)
+                else zip(arg.shape, value.shape, strict=False)
+            )
             sizes = {**{size: n for size, n in pairs if isinstance(size, Var)}, **sizes}
         if unknown := [size.name for size in self._extra_sizes if size not in sizes]:
             raise ScheduleError(f"no argument gives the size {', '.join(unknown)}")
@@ -86,7 +94,9 @@ def _entry(kernel: PrimFunc) -> PrimFunc:
     k, frame = Builder(), Var("frame", HANDLE)
     words = Buffer(frame, INDEX)
     k.call("tvm_begin", CONTEXT)
-    k.call(kernel.name, CONTEXT, *(cast(words[i], p.dtype) for i, p in enumerate(kernel.params[1:])))
+    k.call(
+        kernel.name, CONTEXT, *(cast(words[i], p.dtype) for i, p in enumerate(kernel.params[1:]))
+    )
     k.return_(k.call("tvm_end", CONTEXT))
     return PrimFunc(ENTRY, (CONTEXT, frame), k.finish())
 

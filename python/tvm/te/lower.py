@@ -39,14 +39,18 @@ class Lowering:
 
     def _buffer(self, tensor: Tensor) -> Buffer:
         if tensor not in self.buffers:
-            raise ScheduleError(f"{tensor.name} is read where it is neither an argument nor computed")
+            raise ScheduleError(
+                f"{tensor.name} is read where it is neither an argument nor computed"
+            )
         return self.buffers[tensor]
 
     def _varying(self, tensor: Tensor, items: Sequence[Size]) -> list[Size]:
         """The entries of a shape or an index for the axes that are stored."""
         if not isinstance(tensor, Computed) or tensor not in self.fixed:
             return list(items)
-        return [x for x, axis in zip(items, tensor.axis, strict=True) if axis not in self.fixed[tensor]]
+        return [
+            x for x, axis in zip(items, tensor.axis, strict=True) if axis not in self.fixed[tensor]
+        ]
 
     def _allocate(self, tensor: Tensor) -> Buffer:
         if tensor not in self.buffers:
@@ -90,7 +94,14 @@ class Lowering:
         for guest in guests:
             stack.callback(self.buffers.pop, guest.op)
 
-    def _open(self, stack: ExitStack, stage: Stage, loops: Sequence[Axis], outer: set[Var], attach: bool = True) -> set[Var]:
+    def _open(
+        self,
+        stack: ExitStack,
+        stage: Stage,
+        loops: Sequence[Axis],
+        outer: set[Var],
+        attach: bool = True,
+    ) -> set[Var]:
         """Open loops, each followed by the tail guards that it completes. Returns all open loops."""
         for axis in loops:
             kind = stage.kinds.get(axis, ForKind.SERIAL)
@@ -117,7 +128,9 @@ class Lowering:
             else:
                 k.store(out, place, canonical(self._flat(self._body(stage))))
 
-    def _reduce(self, stage: Stage, loops: list[Axis], outer: set[Var], out: Buffer, place: list[Size]) -> None:
+    def _reduce(
+        self, stage: Stage, loops: list[Axis], outer: set[Var], out: Buffer, place: list[Size]
+    ) -> None:
         """Accumulate a tile: one total for each output inside `loops`, and for each lane."""
         k, op = self.k, stage.op.combiner or ""
         spatial = [axis for axis in loops if not axis.is_reduction]
@@ -126,28 +139,38 @@ class Lowering:
         totals = k.allocate(out.dtype, [axis.length for axis in tile], "totals")
         with ExitStack() as stack:
             for axis in tile:
-                stack.enter_context(k.loop(axis, 0, axis.length, stage.kinds.get(axis, ForKind.SERIAL)))
+                stack.enter_context(
+                    k.loop(axis, 0, axis.length, stage.kinds.get(axis, ForKind.SERIAL))
+                )
             k.store(totals, tile, identity(op, out.dtype))
         with ExitStack() as stack:
             self._open(stack, stage, loops, outer)
-            k.store(totals, tile, binary(op, totals[tile], canonical(self._flat(self._body(stage)))))
+            k.store(
+                totals, tile, binary(op, totals[tile], canonical(self._flat(self._body(stage))))
+            )
         with ExitStack() as stack:
             self._open(stack, stage, spatial, outer, attach=False)
             width = lanes[0].length if lanes else 1
             assert isinstance(width, int)
-            k.store(out, place, reduce_lanes(op, totals.vector([*spatial, *[0] * len(lanes)], width)))
+            k.store(
+                out, place, reduce_lanes(op, totals.vector([*spatial, *[0] * len(lanes)], width))
+            )
 
 
 def lower_schedule(schedule: Schedule, args: Sequence[Tensor | Var], name: str) -> PrimFunc:
     """The parameters are the context, `args`, and then any other sizes that the loops mention."""
     k = Builder()
-    buffers = {t: Buffer(Var(t.name, HANDLE), t.dtype, t.shape) for t in args if isinstance(t, Tensor)}
+    buffers = {
+        t: Buffer(Var(t.name, HANDLE), t.dtype, t.shape) for t in args if isinstance(t, Tensor)
+    }
     Lowering(k, schedule, buffers).run()
     body = k.finish()
     given = [buffers[arg].data if isinstance(arg, Tensor) else arg for arg in args]
     return PrimFunc(name, tuple(dict.fromkeys([CONTEXT, *given, *free_variables(body)])), body)  # type: ignore[list-item]
 
 
-def lower(inp: Schedule, args: Sequence[Tensor | Var], name: str = "main", simple_mode: bool = False) -> IRModule:
+def lower(
+    inp: Schedule, args: Sequence[Tensor | Var], name: str = "main", simple_mode: bool = False
+) -> IRModule:
     """The loops of a schedule, for reading."""
     return IRModule({name: lower_schedule(inp, args, name)})

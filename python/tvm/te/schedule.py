@@ -37,7 +37,9 @@ class Stage:
             raise ScheduleError(f"{marked[0]} is already {self.kinds[marked[0]].value}")
         first = self._position(old[0])
         self.loops[first : first + len(old)] = new
-        change: dict[Var, Operand] = {a: a.start + offset for a, offset in zip(old, offsets, strict=True)}
+        change: dict[Var, Operand] = {
+            a: a.start + offset for a, offset in zip(old, offsets, strict=True)
+        }
         self.values = {axis: canonical(substitute(v, change)) for axis, v in self.values.items()}
         self.conditions = [substitute(condition, change) for condition in self.conditions]
 
@@ -78,7 +80,9 @@ class Stage:
         if len(axes) == 1:
             return axes[0]
         lengths = [axis.length for axis in axes]
-        fused = Axis("_".join(a.name for a in axes), product(lengths), is_reduction=axes[0].is_reduction)
+        fused = Axis(
+            "_".join(a.name for a in axes), product(lengths), is_reduction=axes[0].is_reduction
+        )
         self._replace(axes, [fused], unravel(fused, lengths))
         return fused
 
@@ -90,9 +94,14 @@ class Stage:
         for position, axis in zip(positions, axes, strict=True):
             self.loops[position] = axis
 
-    def tile(self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int) -> tuple[Axis, ...]:
+    def tile(
+        self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int
+    ) -> tuple[Axis, ...]:
         """Split two loops, and move both inner parts inside both outer parts."""
-        (x_outer, x_inner), (y_outer, y_inner) = self.split(x_parent, x_factor), self.split(y_parent, y_factor)
+        (x_outer, x_inner), (y_outer, y_inner) = (
+            self.split(x_parent, x_factor),
+            self.split(y_parent, y_factor),
+        )
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
@@ -100,7 +109,9 @@ class Stage:
         self._position(axis)
         is_short = isinstance(axis.length, int) and 0 < axis.length <= MAX_LANES
         if kind is not ForKind.PARALLEL and not (is_short and axis.start == 0):
-            raise ScheduleError(f"only a loop from 0 to at most {MAX_LANES} can be {kind.value}: split {axis}")
+            raise ScheduleError(
+                f"only a loop from 0 to at most {MAX_LANES} can be {kind.value}: split {axis}"
+            )
         self.kinds[axis] = kind
 
     def vectorize(self, var: Axis) -> None:
@@ -145,7 +156,9 @@ class Schedule:
     def __init__(self, outputs: Sequence[Tensor], known: Container[Tensor] = ()) -> None:
         self.outputs, self.known = list(outputs), known
         self.tensors = dependencies(outputs, known)
-        self.stage_map = {t: Stage(t) for t in self.tensors if isinstance(t, Computed) and t not in known}
+        self.stage_map = {
+            t: Stage(t) for t in self.tensors if isinstance(t, Computed) and t not in known
+        }
 
     @property
     def stages(self) -> list[Stage]:

@@ -39,7 +39,9 @@ class Axis(Var):
 
     __slots__ = ("is_reduction", "length", "start")
 
-    def __init__(self, name: str, length: Size, start: Size = 0, is_reduction: bool = False) -> None:
+    def __init__(
+        self, name: str, length: Size, start: Size = 0, is_reduction: bool = False
+    ) -> None:
         self.start, self.length, self.is_reduction = simplify(start), simplify(length), is_reduction
         super().__init__(name, extent=simplify(start + length) if proves(start >= 0) else None)
 
@@ -118,7 +120,9 @@ def _as_shape(shape: Sequence[Size] | Size) -> Sequence[Size]:
     return shape if isinstance(shape, Sequence) else [shape]
 
 
-def placeholder(shape: Sequence[Size] | Size, dtype: Any = None, name: str = "placeholder") -> Tensor:
+def placeholder(
+    shape: Sequence[Size] | Size, dtype: Any = None, name: str = "placeholder"
+) -> Tensor:
     return Tensor(_as_shape(shape), dtype_name(dtype or "float32"), name)
 
 
@@ -134,13 +138,17 @@ def compute(
     shape = _as_shape(shape)
     code = getattr(fcompute, "__code__", None)
     names = code.co_varnames[: code.co_argcount] if code and not inspect.ismethod(fcompute) else ()
-    axes = tuple(Axis(names[i] if i < len(names) else f"i{i}", size) for i, size in enumerate(shape))
+    axes = tuple(
+        Axis(names[i] if i < len(names) else f"i{i}", size) for i, size in enumerate(shape)
+    )
     body, reduce_axes, combiner = as_expr(fcompute(*axes)), (), None
     if isinstance(body, Apply) and body.op == "reduce":
         combiner, (body, *reduce_axes) = body.detail, body.args  # type: ignore[assignment]
     if any(node.op == "reduce" for node in applications(body)):
         raise ValueError(f"in {name}, a reduction must be the whole body: use a second compute")
-    return Computed(shape, body.dtype, name, axes, body, tuple(reduce_axes), combiner, structure, tag)
+    return Computed(
+        shape, body.dtype, name, axes, body, tuple(reduce_axes), combiner, structure, tag
+    )
 
 
 def var(name: str = "tindex") -> Var:
@@ -153,7 +161,9 @@ def reduce_axis(dom: Sequence[Size], name: str = "rv") -> Axis:
     return Axis(name, stop - start, start, is_reduction=True)
 
 
-def reduce(combiner: str, value: Operand, axis: Axis | Sequence[Axis], where: Operand = True) -> PrimExpr:
+def reduce(
+    combiner: str, value: Operand, axis: Axis | Sequence[Axis], where: Operand = True
+) -> PrimExpr:
     """Combine `value` over axes made by `reduce_axis`, with add, mul, min, max, and or or."""
     value = as_expr(value)
     value = if_then_else(where, value, identity(combiner, value.dtype))

@@ -1,10 +1,10 @@
 """The kernel language: Python that writes loop IR as it runs.
 
-    k = Builder()
-    total = k.local(const(0.0))
-    with k.range(n) as i:            # A loop in the kernel. A Python `for` unrolls instead.
-        total.set(total.value + x[i])
-    k.store(out, 0, total.value)
+k = Builder()
+total = k.local(const(0.0))
+with k.range(n) as i:            # A loop in the kernel. A Python `for` unrolls instead.
+    total.set(total.value + x[i])
+k.store(out, 0, total.value)
 """
 
 from __future__ import annotations

@@ -37,7 +37,9 @@ def expand_loops(block: Block) -> Block:
         match stmt:
             case For(var, Const(start), Const(stop), ForKind.UNROLLED, body):
                 for value in range(start, stop):
-                    copy = map_expressions(body, lambda e, v={var: value}: canonical(substitute(e, v)))  # type: ignore[misc]
+                    copy = map_expressions(
+                        body, lambda e, v={var: value}: canonical(substitute(e, v))
+                    )  # type: ignore[misc]
                     result += expand_loops(copy)
             case For(var, kind=ForKind.VECTORIZED, body=body):
                 result += Vectorizer(var).block(expand_loops(body))

@@ -8,6 +8,8 @@ A condition that differs between lanes becomes a mask on the memory accesses und
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tvm.error import ScheduleError
 from tvm.ir.arith import canonical, linear_in, proves
 from tvm.ir.intrinsics import min_value, ramp, reduce_lanes
@@ -32,15 +34,22 @@ from tvm.tir.stmt import Block, For, If, Stmt, Store, load
 
 
 class Vectorizer:
-    """Widens over `lane`, whose extent is the number of lanes. A `mask` has a lane that is on."""
+    """Widens over `lane`, whose extent is the number of lanes.
 
-    def __init__(self, lane: Var, mask: PrimExpr | None = None) -> None:
+    A `mask` has at least one lane on. `given` has the vectors for expressions that stand for them.
+    """
+
+    def __init__(
+        self, lane: Var, mask: PrimExpr | None = None, given: Mapping[PrimExpr, PrimExpr] = {}
+    ) -> None:
         assert isinstance(lane.extent, int)
-        self.lane, self.lanes, self.mask = lane, lane.extent, mask
-        self._done: dict[PrimExpr, PrimExpr] = {lane: ramp(0, 1, self.lanes)}
+        self.lane, self.lanes, self.mask, self.given = lane, lane.extent, mask, given
+        self._done: dict[PrimExpr, PrimExpr] = {lane: ramp(0, 1, self.lanes), **given}
 
     def under(self, condition: PrimExpr) -> Vectorizer:
-        return Vectorizer(self.lane, condition if self.mask is None else self.mask & condition)
+        return Vectorizer(
+            self.lane, condition if self.mask is None else self.mask & condition, self.given
+        )
 
     def expr(self, node: PrimExpr) -> PrimExpr:
         """A vector, or a scalar when all lanes agree."""
@@ -117,7 +126,9 @@ class Vectorizer:
         assert under.mask is not None
         some = If(cast(reduce_lanes("or", under.mask), "bool"), under.block(body))
         match condition:
-            case Apply("lt", (a, b)) if (line := linear_in(a - b, self.lane)) and proves(line[1] >= 0):
+            case Apply("lt", (a, b)) if (line := linear_in(a - b, self.lane)) and proves(
+                line[1] >= 0
+            ):
                 last = canonical(substitute(condition, {self.lane: self.lanes - 1}))
                 return If(last, self.block(body), (some,))
         return some

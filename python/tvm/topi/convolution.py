@@ -36,19 +36,27 @@ class Convolution:
     groups: int
 
 
-def _convolve(data: Tensor, weight: Tensor, window: Sequence[WindowAxis], groups: int, out_dtype: str) -> Tensor:
+def _convolve(
+    data: Tensor, weight: Tensor, window: Sequence[WindowAxis], groups: int, out_dtype: str
+) -> Tensor:
     if not out_dtype:
         require_same_dtype(data, weight)
     depth, outputs = weight.shape[-2:]
-    require(data.shape[-1] == depth * groups, "{} input channels", depth * groups, got=data.shape[-1])
-    require(outputs % groups == 0, "output channels that divide into {} groups", groups, got=outputs)
+    require(
+        data.shape[-1] == depth * groups, "{} input channels", depth * groups, got=data.shape[-1]
+    )
+    require(
+        outputs % groups == 0, "output channels that divide into {} groups", groups, got=outputs
+    )
     sizes = output_sizes(data, window)
     padded = pad_constant(data, [(0, 0), *((axis.before, axis.after) for axis in window), (0, 0)])
     taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
     c, dtype = te.reduce_axis((0, depth), "c"), accumulator(out_dtype or data.dtype)
 
     def element(n: Size, *i: Size) -> PrimExpr:
-        point = [axis.source(x, tap) + axis.before for axis, x, tap in zip(window, i, taps, strict=False)]
+        point = [
+            axis.source(x, tap) + axis.before for axis, x, tap in zip(window, i, taps, strict=False)
+        ]
         x = padded[n, *point, i[-1] // (outputs // groups) * depth + c]
         return te.reduce("add", x.astype(dtype) * weight[*taps, c, i[-1]].astype(dtype), [*taps, c])
 
@@ -57,11 +65,20 @@ def _convolve(data: Tensor, weight: Tensor, window: Sequence[WindowAxis], groups
     return cast(result, out_dtype or data.dtype)
 
 
-def _check_declared(weight: Tensor, groups: int, channels: int | None, kernel_size: Sizes | None) -> None:
+def _check_declared(
+    weight: Tensor, groups: int, channels: int | None, kernel_size: Sizes | None
+) -> None:
     require(groups > 0, "at least one group", got=groups)
     sizes = weight.shape[:-2]
-    require(channels is None or weight.shape[-1] == channels, "{} output channels", channels, got=weight.shape[-1])
-    for size, declared in zip(sizes, per_axis(kernel_size, len(sizes), "kernel_size") if kernel_size else (), strict=False):
+    require(
+        channels is None or weight.shape[-1] == channels,
+        "{} output channels",
+        channels,
+        got=weight.shape[-1],
+    )
+    for size, declared in zip(
+        sizes, per_axis(kernel_size, len(sizes), "kernel_size") if kernel_size else (), strict=False
+    ):
         require(size == declared, "a kernel of size {}", kernel_size, got=sizes)
 
 
@@ -82,10 +99,17 @@ def conv(
 ) -> Tensor:
     data = to_layout(data, data_layout, channels_last(rank))
     weight = to_layout(weight, kernel_layout, f"{spatial_letters(rank)}IO")
-    if groups > 1 and weight.shape[-1] == groups and channels == groups * weight.shape[-2] != groups:
+    if (
+        groups > 1
+        and weight.shape[-1] == groups
+        and channels == groups * weight.shape[-2] != groups
+    ):
         # Relay's other spelling of depthwise weights: one row of multipliers for each channel.
         given, count = weight, weight.shape[-2]
-        weight = compute([*given.shape[:-2], 1, channels], lambda *i: given[*i[:-2], i[-1] % count, i[-1] // count])
+        weight = compute(
+            [*given.shape[:-2], 1, channels],
+            lambda *i: given[*i[:-2], i[-1] % count, i[-1] // count],
+        )
     _check_declared(weight, groups, channels, kernel_size)
     window = make_window(weight.shape[:-2], strides, dilation, padding)
     result = _convolve(data, weight, window, groups, out_dtype)
@@ -124,12 +148,26 @@ def conv_transpose(
         taps = (size - 1 - tap for size, tap in zip(sizes, i, strict=False))
         return weight[*taps, i[-1] // outputs * (inputs // groups) + i[-2], i[-1] % outputs]
 
-    extents = [(size - 1) * axis.stride + 1 for size, axis in zip(data.shape[1:], window, strict=False)]
+    extents = [
+        (size - 1) * axis.stride + 1 for size, axis in zip(data.shape[1:], window, strict=False)
+    ]
     kernel = compute([*sizes, inputs // groups, outputs * groups], mirrored, "mirrored")
     _check_declared(kernel, groups, channels, kernel_size)
     full = [
-        WindowAxis(axis.size, 1, axis.dilation, axis.span - 1 - axis.before, axis.span - 1 - axis.after + extra)  # type: ignore[arg-type]
-        for axis, extra in zip(window, per_axis(output_padding, rank, "output_padding"), strict=True)
+        WindowAxis(
+            axis.size,
+            1,
+            axis.dilation,
+            axis.span - 1 - axis.before,
+            axis.span - 1 - axis.after + extra,
+        )  # type: ignore[arg-type]
+        for axis, extra in zip(
+            window, per_axis(output_padding, rank, "output_padding"), strict=True
+        )
     ]
     image = compute([data.shape[0], *extents, data.shape[-1]], spread, "spread")
-    return to_layout(_convolve(image, kernel, full, groups, out_dtype), channels_last(rank), out_layout or data_layout)
+    return to_layout(
+        _convolve(image, kernel, full, groups, out_dtype),
+        channels_last(rank),
+        out_layout or data_layout,
+    )

@@ -48,7 +48,9 @@ def ndarray_size(data: Tensor, dtype: str) -> Tensor:
 
 def arange(start: Operand, stop: Operand, step: Operand, dtype: str) -> Tensor:
     require(step != 0, "a step other than 0", got=0)
-    if not any(isinstance(x, float) or is_float(getattr(x, "dtype", INDEX)) for x in (start, stop, step)):
+    if not any(
+        isinstance(x, float) or is_float(getattr(x, "dtype", INDEX)) for x in (start, stop, step)
+    ):
         span, pace = cast(stop, INDEX) - start, cast(step, INDEX)
         count: Size = select(pace > 0, ceil_div(span, pace), ceil_div(-span, -pace))
     elif isinstance(steps := (stop - start) / step, float):
@@ -58,5 +60,7 @@ def arange(start: Operand, stop: Operand, step: Operand, dtype: str) -> Tensor:
         count = function("ceil", steps).astype(INDEX)
     dtype = dtype_name(dtype)
     return compute(
-        [simplify(maximum(count, 0))], lambda i: cast(start, dtype) + cast(i, dtype) * cast(step, dtype), "arange"
+        [simplify(maximum(count, 0))],
+        lambda i: cast(start, dtype) + cast(i, dtype) * cast(step, dtype),
+        "arange",
     )

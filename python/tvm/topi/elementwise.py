@@ -59,7 +59,9 @@ UNARY: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     **{name: partial(function, name) for name in (*intrinsics.FUNCTIONS, *intrinsics.ROUNDINGS)},
     "abs": absolute,
     "negative": lambda x: -x,
-    "sign": lambda x: select(x > 0, scalar.const(1, x.dtype), select(x < 0, scalar.const(-1, x.dtype), x)),
+    "sign": lambda x: select(
+        x > 0, scalar.const(1, x.dtype), select(x < 0, scalar.const(-1, x.dtype), x)
+    ),
     "rsqrt": lambda x: 1 / function("sqrt", x),
     "sigmoid": intrinsics.sigmoid,
     "logical_not": lambda x: ~_boolean(x),
@@ -74,7 +76,12 @@ BINARY: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
         name: partial(scalar.binary, op)
         for name, op in {
             **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"},
-            **{"floor_divide": "floordiv", "floor_mod": "floormod", "mod": "mod", "trunc_mod": "mod"},
+            **{
+                "floor_divide": "floordiv",
+                "floor_mod": "floormod",
+                "mod": "mod",
+                "trunc_mod": "mod",
+            },
             **{"maximum": "max", "minimum": "min", "left_shift": "shl", "right_shift": "shr"},
             **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
             **{"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"},

@@ -32,7 +32,9 @@ def _position(index: PrimExpr, size: Size, mode: str = "raise") -> PrimExpr:
         return maximum(minimum(index, size - 1), 0)
     wrapped = select(index < 0, index + size, index)
     valid = (wrapped >= 0) & (wrapped < size)
-    return checked(select(valid, wrapped, 0), valid, "an index within a size of {0}", "{1}", size, index)
+    return checked(
+        select(valid, wrapped, 0), valid, "an index within a size of {0}", "{1}", size, index
+    )
 
 
 def _require_indexable(data: Tensor, indices: Tensor, size: Size) -> None:
@@ -46,13 +48,17 @@ def take(data: Tensor, indices: Tensor, axis: int | None, batch_dims: int, mode:
         data, axis = view(data, [product(data.shape)]), 0
     axis, size = normalize_axis(axis, data.ndim), data.shape[normalize_axis(axis, data.ndim)]
     batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
-    require(0 <= batch <= min(axis, indices.ndim), "batch axes before axis {}", axis, got=batch_dims)
+    require(
+        0 <= batch <= min(axis, indices.ndim), "batch axes before axis {}", axis, got=batch_dims
+    )
     require_shape(indices, [*data.shape[:batch], *indices.shape[batch:]])
     _require_indexable(data, indices, size)
     stop = axis + indices.ndim - batch
 
     def element(*i: Size) -> PrimExpr:
-        return data[[*i[:axis], _position(indices[i[:batch] + i[axis:stop]], size, mode), *i[stop:]]]
+        return data[
+            [*i[:axis], _position(indices[i[:batch] + i[axis:stop]], size, mode), *i[stop:]]
+        ]
 
     return compute(replaced(data.shape, axis, *indices.shape[batch:]), element, "take")
 
@@ -62,9 +68,13 @@ def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     require_rank(indices, data.ndim)
     _require_indexable(data, indices, data.shape[axis])
     for mine, theirs in zip(replaced(indices.shape, axis), replaced(data.shape, axis), strict=True):
-        require(mine <= theirs, "indices no larger than {}, except on axis {}", data, axis, got=indices)
+        require(
+            mine <= theirs, "indices no larger than {}, except on axis {}", data, axis, got=indices
+        )
     size = data.shape[axis]
-    return compute(indices.shape, lambda *i: data[replaced(i, axis, _position(indices[i], size))], "gather")
+    return compute(
+        indices.shape, lambda *i: data[replaced(i, axis, _position(indices[i], size))], "gather"
+    )
 
 
 def _coordinate_count(data: Tensor, indices: Tensor, batch_dims: int = 0) -> int:
@@ -76,7 +86,9 @@ def _coordinate_count(data: Tensor, indices: Tensor, batch_dims: int = 0) -> int
     return count
 
 
-def gather_nd(data: Tensor, indices: Tensor, batch_dims: int, index_rank: int | None = None) -> Tensor:
+def gather_nd(
+    data: Tensor, indices: Tensor, batch_dims: int, index_rank: int | None = None
+) -> Tensor:
     count, rank = _coordinate_count(data, indices, batch_dims), indices.ndim - 1
     require_shape(indices, [count, *data.shape[:batch_dims], *indices.shape[1 + batch_dims :]])
 

@@ -30,7 +30,10 @@ def batch_matmul(
     tensor_a: Tensor, tensor_b: Tensor, out_dtype: str, transpose_a: bool, transpose_b: bool
 ) -> Tensor:
     operands = [tensor_a, tensor_b]
-    a, b = (_flipped(x) if flip else x for x, flip in zip(operands, (transpose_a, transpose_b), strict=True))
+    a, b = (
+        _flipped(x) if flip else x
+        for x, flip in zip(operands, (transpose_a, transpose_b), strict=True)
+    )
     if not out_dtype:
         require_same_dtype(a, b)
     require(b.ndim >= 2 and a.ndim >= (1 if b.ndim == 2 else 2), "matrices", got=operands)
@@ -44,11 +47,18 @@ def batch_matmul(
         return te.reduce("add", left.astype(dtype) * right.astype(dtype), r)
 
     shape = [*batch, *a.shape[-2:-1], b.shape[-1]]
-    return cast(compute(shape, element, "matmul", structure=MatrixProduct(a, b)), out_dtype or a.dtype)
+    return cast(
+        compute(shape, element, "matmul", structure=MatrixProduct(a, b)), out_dtype or a.dtype
+    )
 
 
 def matmul(
-    tensor_a: Tensor, tensor_b: Tensor, units: int | None, out_dtype: str, transpose_a: bool, transpose_b: bool
+    tensor_a: Tensor,
+    tensor_b: Tensor,
+    units: int | None,
+    out_dtype: str,
+    transpose_a: bool,
+    transpose_b: bool,
 ) -> Tensor:
     require_rank(tensor_b, 2)
     result = batch_matmul(tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)

@@ -26,7 +26,9 @@ def _exponentials(data: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def softmax(data: Tensor, axis: int) -> Tensor:
     _, terms, total = _exponentials(data, axis)
-    return apply(lambda e, scale: (e * scale).astype(data.dtype), terms, apply(lambda t: 1 / t, total))
+    return apply(
+        lambda e, scale: (e * scale).astype(data.dtype), terms, apply(lambda t: 1 / t, total)
+    )
 
 
 def log_softmax(data: Tensor, axis: int) -> Tensor:
@@ -44,7 +46,9 @@ def _standardize(data: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return apply(lambda x, m, s: ((x - m) * s).astype(data.dtype), data, center, scale)
 
 
-def _affine(data: Tensor, gamma: Tensor, beta: Tensor, axis: int, center: bool, scale: bool) -> Tensor:
+def _affine(
+    data: Tensor, gamma: Tensor, beta: Tensor, axis: int, center: bool, scale: bool
+) -> Tensor:
     if scale:
         data = along_axis(lambda x, g: x * g, data, axis, gamma)
     return along_axis(lambda x, b: x + b, data, axis, beta) if center else data
@@ -76,7 +80,9 @@ def group_norm(
 ) -> Tensor:
     axis = normalize_axis(axis, data.ndim)
     channels = data.shape[axis]
-    require(num_groups > 0 and channels % num_groups == 0, "channels in {} groups", num_groups, got=data)
+    require(
+        num_groups > 0 and channels % num_groups == 0, "channels in {} groups", num_groups, got=data
+    )
     grouped = view(data, replaced(data.shape, axis, num_groups, channels // num_groups))
     standard = _standardize(grouped, [i for i in range(1, grouped.ndim) if i != axis], epsilon)
     return _affine(view(standard, data.shape), gamma, beta, axis, center, scale)
@@ -109,4 +115,6 @@ def lrn(data: Tensor, size: int, axis: int, bias: float, alpha: float, beta: flo
         x = data[replaced(i, axis, channel)]
         return te.reduce("add", x * x, r, where=(channel >= 0) & (channel < data.shape[axis]))
 
-    return apply(lambda x, e: x / power(e * (alpha / size) + bias, beta), data, compute(data.shape, energy))
+    return apply(
+        lambda x, e: x / power(e * (alpha / size) + bias, beta), data, compute(data.shape, energy)
+    )

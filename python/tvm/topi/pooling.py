@@ -37,13 +37,23 @@ def pool(
     window = make_window(per_axis(pool_size, rank, "pool_size"), strides, dilation, padding)
     shape = [data.shape[0], *output_sizes(data, window, ceil_mode), data.shape[-1]]
     taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
-    dtype = data.dtype if kind == "max" else accumulator(data.dtype) if is_float(data.dtype) else "int64"
+    dtype = (
+        data.dtype
+        if kind == "max"
+        else accumulator(data.dtype)
+        if is_float(data.dtype)
+        else "int64"
+    )
 
     def combined(n: Size, *i: Size) -> PrimExpr:
         point = list(map(WindowAxis.source, window, i, taps))
-        tests = [t for x, size in zip(point, data.shape[1:], strict=False) for t in (x >= 0, x < size)]
+        tests = [
+            t for x, size in zip(point, data.shape[1:], strict=False) for t in (x >= 0, x < size)
+        ]
         inside = all_of(*(test for test in tests if not proves(test)))
-        return te.reduce("max" if kind == "max" else "add", data[n, *point, i[-1]].astype(dtype), taps, inside)
+        return te.reduce(
+            "max" if kind == "max" else "add", data[n, *point, i[-1]].astype(dtype), taps, inside
+        )
 
     def averaged(*i: Size) -> PrimExpr:
         count: Size = 1

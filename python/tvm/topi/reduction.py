@@ -35,13 +35,17 @@ def combine(combiner: str, data: Tensor, axes: Sequence[int]) -> Tensor:
         value = data[[loops.get(axis, index) for axis, index in enumerate(i)]].astype(dtype)
         return te.reduce(combiner, value, list(loops.values()))
 
-    return compute([1 if axis in loops else size for axis, size in enumerate(data.shape)], element, combiner)
+    return compute(
+        [1 if axis in loops else size for axis, size in enumerate(data.shape)], element, combiner
+    )
 
 
 def average(data: Tensor, axes: Sequence[int], lost_degrees: int = 0) -> Tensor:
     count = product(data.shape[axis] for axis in axes) - lost_degrees
     terms = data if is_float(data.dtype) else elementwise.cast(data, INDEX)
-    return elementwise.apply(lambda total: total / cast(count, total.dtype), combine("add", terms, axes))
+    return elementwise.apply(
+        lambda total: total / cast(count, total.dtype), combine("add", terms, axes)
+    )
 
 
 def _finish(result: Tensor, dtype: str, axes: Sequence[int], keepdims: bool) -> Tensor:
@@ -65,14 +69,21 @@ def squared_deviations(data: Tensor, center: Tensor) -> Tensor:
     return elementwise.apply(lambda x, m: (x - m) * (x - m), data, center)
 
 
-def variance(data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool, unbiased: bool) -> Tensor:
+def variance(
+    data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool, unbiased: bool
+) -> Tensor:
     axes = reduced_axes(data.ndim, axis, exclude)
     spread = average(squared_deviations(data, average(data, axes)), axes, int(unbiased))
     return _finish(spread, data.dtype, axes, keepdims)
 
 
 def arg_extreme(
-    combiner: str, data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool, select_last_index: bool
+    combiner: str,
+    data: Tensor,
+    axis: Axes | None,
+    keepdims: bool,
+    exclude: bool,
+    select_last_index: bool,
 ) -> Tensor:
     """The position of the minimum or maximum. NaN counts as the extreme, as in NumPy."""
     axes = reduced_axes(data.ndim, axis, exclude)
@@ -90,7 +101,9 @@ def arg_extreme(
     return _finish(combine(tie, compute(data.shape, candidate), axes), "int32", axes, keepdims)
 
 
-def scan(combiner: str, data: Tensor, axis: int | None, dtype: str | None, exclusive: bool | None) -> Tensor:
+def scan(
+    combiner: str, data: Tensor, axis: int | None, dtype: str | None, exclusive: bool | None
+) -> Tensor:
     """Running sums or products."""
     if axis is None:
         data, axis = view(data, [product(data.shape)]), 0

@@ -164,7 +164,9 @@ def concatenate(data: Sequence[Tensor], axis: int) -> Tensor:
         return if_then_else(i[axis] < starts[high[0]], element(i, low), element(i, high))
 
     shape = replaced(first.shape, axis, starts[-1])
-    return compute(shape, lambda *i: element(i, filled), "concatenate", structure=Concatenation(data, axis))
+    return compute(
+        shape, lambda *i: element(i, filled), "concatenate", structure=Concatenation(data, axis)
+    )
 
 
 def stack(data: Sequence[Tensor], axis: int) -> Tensor:
@@ -205,7 +207,9 @@ def depth_to_space(data: Tensor, block_size: int, layout: str, mode: str) -> Ten
 
     def element(n: Size, y: Size, x: Size, c: Size) -> PrimExpr:
         within = y % b * b + x % b
-        return source[n, y // b, x // b, within * channels + c if mode == "DCR" else c * b * b + within]
+        return source[
+            n, y // b, x // b, within * channels + c if mode == "DCR" else c * b * b + within
+        ]
 
     return to_layout(compute([n, height * b, width * b, channels], element), "NHWC", layout)
 
@@ -213,7 +217,9 @@ def depth_to_space(data: Tensor, block_size: int, layout: str, mode: str) -> Ten
 def space_to_depth(data: Tensor, block_size: int, layout: str) -> Tensor:
     source, b = to_layout(data, layout, "NHWC"), block_size
     n, height, width, depth = source.shape
-    require(b > 0 and (height % b == 0) & (width % b == 0), "an image that divides by {}", b, got=data)
+    require(
+        b > 0 and (height % b == 0) & (width % b == 0), "an image that divides by {}", b, got=data
+    )
     result = compute(
         [n, height // b, width // b, depth * b * b],
         lambda n, y, x, c: source[n, y * b + c // depth // b, x * b + c // depth % b, c % depth],

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from tvm.error import UnsupportedError
 from tvm.ir.arith import ceil_div, proves, same, simplify
 from tvm.ir.guards import require
-from tvm.ir.scalar import Operand, PrimExpr, Size, all_of, cast, if_then_else, maximum, minimum, select
+from tvm.ir.scalar import (
+    Operand,
+    PrimExpr,
+    Size,
+    all_of,
+    cast,
+    if_then_else,
+    maximum,
+    minimum,
+    select,
+)
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import normalize_axes, normalize_axis, replaced, require_choice, require_rank
 
@@ -51,7 +61,9 @@ def strided_slice(
         shape[axis], starts[axis] = simplify(maximum(ceil_div(span, abs(steps[axis])), 0)), first
     return compute(
         shape,
-        lambda *i: data[[start + index * step for start, index, step in zip(starts, i, steps, strict=True)]],
+        lambda *i: data[
+            [start + index * step for start, index, step in zip(starts, i, steps, strict=True)]
+        ],
         "slice",
     )
 
@@ -88,15 +100,21 @@ def pad_constant(data: Tensor, widths: Sequence[Sequence[Size]], value: Operand 
 
 
 def _padded_shape(data: Tensor, widths: Sequence[Sequence[Size]]) -> list[Size]:
-    require(all(len(pair) == 2 for pair in widths), "a (before, after) pair for each axis", got=widths)
+    require(
+        all(len(pair) == 2 for pair in widths), "a (before, after) pair for each axis", got=widths
+    )
     require_rank(data, len(widths))
-    shape = [size + before + after for size, (before, after) in zip(data.shape, widths, strict=True)]
+    shape = [
+        size + before + after for size, (before, after) in zip(data.shape, widths, strict=True)
+    ]
     for size in shape:
         require(size >= 0, "padding {} to crop no more than there is", widths, got=data)
     return shape
 
 
-def pad(data: Tensor, pad_value: Tensor, pad_width: Sequence[Sequence[Size]], pad_mode: str) -> Tensor:
+def pad(
+    data: Tensor, pad_value: Tensor, pad_width: Sequence[Sequence[Size]], pad_mode: str
+) -> Tensor:
     require_choice("pad_mode", pad_mode, "constant", "edge", "reflect", "wrap")
     require_rank(pad_value, 0)
     shape = _padded_shape(data, pad_width)

@@ -52,11 +52,15 @@ class WindowAxis:
         return output * self.stride + tap * self.dilation - self.before
 
 
-def make_window(sizes: Sequence[Size], strides: Sizes, dilation: Sizes, padding: Sizes) -> list[WindowAxis]:
+def make_window(
+    sizes: Sequence[Size], strides: Sizes, dilation: Sizes, padding: Sizes
+) -> list[WindowAxis]:
     rank = len(sizes)
     steps, gaps = per_axis(strides, rank, "strides"), per_axis(dilation, rank, "dilation")
     for value in (*sizes, *steps, *gaps):
-        require(value > 0, "a window size, strides and dilation above zero", got=[sizes, steps, gaps])
+        require(
+            value > 0, "a window size, strides and dilation above zero", got=[sizes, steps, gaps]
+        )
     pads = both_sides(padding, rank)
     return list(map(WindowAxis, sizes, steps, gaps, pads[:rank], pads[rank:]))
 
@@ -66,6 +70,11 @@ def output_sizes(data: Tensor, window: Sequence[WindowAxis], ceil_mode: bool = F
     for size, axis in zip(data.shape[1:-1], window, strict=True):
         room = size + axis.before + axis.after - axis.span + (axis.stride - 1) * bool(ceil_mode)
         spans = [each.span for each in window]
-        require(room >= 0, "an image that holds a window of {}, with its padding", spans, got=data.shape[1:-1])
+        require(
+            room >= 0,
+            "an image that holds a window of {}, with its padding",
+            spans,
+            got=data.shape[1:-1],
+        )
         sizes.append(simplify(room // axis.stride + 1))
     return sizes

@@ -45,7 +45,14 @@ class FunctionWriter(ValueWriter):
         self.block(body)
         kind = llvm_type(result)
         header = f"define {linkage}{kind} @{self.name}({signature}) #0 {{"
-        lines = [header, "entry:", *self._stack_slots, *self.lines, f"  ret {kind} zeroinitializer", "}"]
+        lines = [
+            header,
+            "entry:",
+            *self._stack_slots,
+            *self.lines,
+            f"  ret {kind} zeroinitializer",
+            "}",
+        ]
         self.module.definitions[f"@{self.name}"] = "\n".join(lines)
 
     def block(self, block: Block) -> None:
@@ -95,19 +102,25 @@ class FunctionWriter(ValueWriter):
         self._stack_slots.append(f"  {name} = alloca {kind}, align {ALIGNMENT}")
         return name
 
-    def _store(self, base: PrimExpr, index: PrimExpr, value: PrimExpr, mask: PrimExpr | None) -> None:
+    def _store(
+        self, base: PrimExpr, index: PrimExpr, value: PrimExpr, mask: PrimExpr | None
+    ) -> None:
         data, pointer = self.typed(value), self.pointer(base, index, value.dtype)
         if mask is None and index.lanes == 1:
             self.do(f"store {data}, {pointer}, align {itemsize(value.dtype)}")
             return
         lanes = f"<{value.lanes} x i1> splat (i1 true)" if mask is None else self.typed(mask)
         name = "scatter" if index.lanes > 1 else "store"
-        self.do(f"call void @llvm.masked.{name}({data}, {self.aligned(pointer, value.dtype)}, {lanes})")
+        self.do(
+            f"call void @llvm.masked.{name}({data}, {self.aligned(pointer, value.dtype)}, {lanes})"
+        )
 
     def _loop(self, loop: For) -> None:
         start, stop = self.value(loop.start), self.value(loop.stop)
         inside, latch, end = self.fresh("loop"), self.fresh("latch"), self.fresh("end")
-        self.do(f"br i1 {self.compute(f'icmp slt i64 {start}, {stop}')}, label %{inside}, label %{end}")
+        self.do(
+            f"br i1 {self.compute(f'icmp slt i64 {start}, {stop}')}, label %{inside}, label %{end}"
+        )
         before, following = self.label, self.fresh("%next")
         self.start(inside)
         with self.scope():
@@ -117,12 +130,17 @@ class FunctionWriter(ValueWriter):
         self.do(f"br label %{latch}")
         self.start(latch)
         self.do(f"{following} = add nsw i64 {index}, 1")
-        self.do(f"br i1 {self.compute(f'icmp slt i64 {following}, {stop}')}, label %{inside}, label %{end}")
+        self.do(
+            f"br i1 {self.compute(f'icmp slt i64 {following}, {stop}')}, label %{inside}, label %{end}"
+        )
         self.start(end)
 
     def _launch(self, loop: For) -> None:
         """Move the body into a function of a range of iterations, and hand that to the pool."""
-        captured = [CONTEXT, *(v for v in free_variables((loop,)) if v is not CONTEXT and v is not WORKER)]
+        captured = [
+            CONTEXT,
+            *(v for v in free_variables((loop,)) if v is not CONTEXT and v is not WORKER),
+        ]
         first, last, name = Var("first"), Var("last"), self.fresh(f"{self.name}.task")
         part = For(loop.var, loop.start + first, loop.start + last, ForKind.SERIAL, loop.body)
         task = FunctionWriter(self.module, name, self.distinct)
@@ -145,17 +163,23 @@ class FunctionWriter(ValueWriter):
             "}",
         ])  # fmt: skip
         count = self.typed(loop.stop - loop.start)
-        self.call("tvm_launch", "i32", self.typed(CONTEXT), f"ptr @{name}.entry", f"ptr {closure}", count)
+        self.call(
+            "tvm_launch", "i32", self.typed(CONTEXT), f"ptr @{name}.entry", f"ptr {closure}", count
+        )
 
 
-def module_text(functions: Sequence[PrimFunc], target: Target, distinct_buffers: bool = False) -> str:
+def module_text(
+    functions: Sequence[PrimFunc], target: Target, distinct_buffers: bool = False
+) -> str:
     """With `distinct_buffers`, what one pointer parameter writes is reached through no other."""
     module = ModuleText(target)
     for function in map(lower_function, functions):
         buffers = [p for p in function.params if p.dtype == HANDLE and p is not CONTEXT]
         writer = FunctionWriter(module, function.name, buffers if distinct_buffers else ())
         writer.define(function.params, function.body, function.result)
-    external = (line for name, line in module.declarations.items() if name not in module.definitions)
+    external = (
+        line for name, line in module.declarations.items() if name not in module.definitions
+    )
     features = ",".join(f"+{feature}" for feature in target.features)
     attributes = f'nounwind "tune-cpu"="{target.tune_cpu}" "target-features"="{features}"'
     return "\n".join([

@@ -192,7 +192,11 @@ class ValueWriter:
     def _arithmetic(self, op: str, a: PrimExpr, b: PrimExpr) -> str | PrimExpr:
         sign = "s" if is_signed(a.dtype) else "u"
         if op in ("min", "max"):
-            return self._extremum(op, a, b) if is_float(a.dtype) else self.intrinsic(sign + op, type_of(a), a, b)
+            return (
+                self._extremum(op, a, b)
+                if is_float(a.dtype)
+                else self.intrinsic(sign + op, type_of(a), a, b)
+            )
         if is_float(a.dtype):
             name = "frem" if op == "mod" else f"f{op} contract"
         elif op in ("div", "mod"):
@@ -216,7 +220,12 @@ class ValueWriter:
             return result
         bits = f"int{8 * itemsize(a.dtype)}"  # All ones is a NaN.
         poison = select(b != b, const(-1, bits), 0)  # noqa: PLR0124
-        return apply("reinterpret", (apply("reinterpret", (result,), bits, a.lanes) | poison,), a.dtype, a.lanes)
+        return apply(
+            "reinterpret",
+            (apply("reinterpret", (result,), bits, a.lanes) | poison,),
+            a.dtype,
+            a.lanes,
+        )
 
     def _divide(self, instruction: str, a: PrimExpr, b: PrimExpr) -> str:
         """Never traps: a zero divisor gives 0, and the lowest integer over -1 wraps."""
@@ -226,7 +235,9 @@ class ValueWriter:
         result = self.compute(f"{instruction} {self.typed(a)}, {self.value(select(special, 1, b))}")
         if instruction.endswith("rem"):
             return result
-        return self.compute(f"select {self.typed(special)}, {self.typed(a * b)}, {type_of(a)} {result}")
+        return self.compute(
+            f"select {self.typed(special)}, {self.typed(a * b)}, {type_of(a)} {result}"
+        )
 
     def _cast(self, node: Apply) -> str | PrimExpr:
         (x,) = node.args
@@ -252,7 +263,9 @@ class ValueWriter:
             name = "trunc" if not grows else "sext" if is_signed(source) else "zext"
         result = self.compute(f"{name} {self.typed(x)} to {type_of(node)}")
         # Out of range, the result is poison, which must not reach an address.
-        return self.compute(f"freeze {type_of(node)} {result}") if name.startswith("fpto") else result
+        return (
+            self.compute(f"freeze {type_of(node)} {result}") if name.startswith("fpto") else result
+        )
 
     def _reinterpret(self, node: Apply) -> str:
         return self.compute(f"bitcast {self.typed(node.args[0])} to {type_of(node)}")
@@ -320,7 +333,9 @@ class ValueWriter:
         if not mask:
             return self.compute(f"load {kind}, {pointer}, align {itemsize(node.dtype)}")
         name = "gather" if index.lanes > 1 else "load"
-        operands = f"{self.aligned(pointer, node.dtype)}, {self.typed(mask[0])}, {kind} zeroinitializer"
+        operands = (
+            f"{self.aligned(pointer, node.dtype)}, {self.typed(mask[0])}, {kind} zeroinitializer"
+        )
         return self.compute(f"call {kind} @llvm.masked.{name}({operands})")
 
     def _extern(self, node: Apply) -> str:
@@ -342,7 +357,9 @@ class ValueWriter:
         return self.compute(f"atomicrmw {node.detail} {operands} seq_cst")
 
     def _prefetch(self, node: Apply) -> str:
-        self.do(f"call void @llvm.prefetch({self.typed(node.args[0])}, i32 0, i32 {4 - node.detail}, i32 1)")
+        self.do(
+            f"call void @llvm.prefetch({self.typed(node.args[0])}, i32 0, i32 {4 - node.detail}, i32 1)"
+        )
         return "0"
 
     def _pause(self, node: Apply) -> str:

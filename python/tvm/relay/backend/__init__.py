@@ -1,0 +1,1 @@
+"""Fused graphs in, executables out."""

@@ -1,0 +1,114 @@
+"""Primitive functions in, compiled kernels out. Each distinct kernel is compiled once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import attrs
+
+from tvm.error import UnsupportedError
+from tvm.ir.base import structure_key
+from tvm.relay.analysis import post_order
+from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
+from tvm.relay.semantics import attribute_value, blaming, location, placeholders
+from tvm.target.llvm.functions import module_text
+from tvm.target.llvm.objects import object_file
+from tvm.target.target import Target
+from tvm.te.tensor import Computed, Tensor, compute, dependencies
+from tvm.topi.cpu.dispatch import LoweredKernel, lower_kernel
+from tvm.topi.creation import filled
+
+_UNNAMED = "tvmgen_unnamed"
+MAX_NAME = 60
+
+
+@attrs.frozen(eq=False)
+class Kernel:
+    """`inputs` has a placeholder for each parameter of the primitive function."""
+
+    name: str
+    inputs: Sequence[Tensor]
+    lowered: LoweredKernel
+    text: str
+    flops: int
+
+
+def operators(function: Function) -> list[Call]:
+    return [node for node in post_order(function.body) if isinstance(node, Call)]
+
+
+def _tensor_expression(function: Function, inputs: Sequence[Tensor]) -> Tensor:
+    values: dict[Expr, Any] = dict(zip(function.params, inputs, strict=True))
+    for node in post_order(function.body, skip=values.__contains__):
+        match node:
+            case Constant(array):
+                values[node] = filled(array.shape, array.item(), node.dtype)
+            case Tuple(fields):
+                values[node] = [values[field] for field in fields]
+            case TupleGetItem(whole, index):
+                values[node] = values[whole][index]
+            case Call(_, args, given):
+                operands = [
+                    attribute_value(x) if node.op.takes_value(i) else values[x]
+                    for i, x in enumerate(args)
+                ]
+                with blaming(location(node)):
+                    if any(operand is None for operand in operands):
+                        raise UnsupportedError(
+                            "its shape depends on the values in a tensor, not only on input sizes"
+                        )
+                    values[node] = node.op.compute(*operands, **given)
+    result: Tensor = values[function.body]
+    return compute(result.shape, lambda *i: result[i], "copy") if result in inputs else result
+
+
+def _flops(output: Tensor) -> int:
+    total = 0
+    for tensor in dependencies([output]):
+        if isinstance(tensor, Computed):
+            lengths = [axis.length for axis in (*tensor.axis, *tensor.reduce_axis)]
+            if tensor.combiner and all(isinstance(n, int) for n in lengths):
+                total += math.prod(lengths) * len(tensor.input_tensors)  # type: ignore[arg-type]
+    return total
+
+
+class KernelCompiler:
+    """LLVM works on a second thread, without the GIL, while Python writes the next kernel."""
+
+    def __init__(self, target: Target, worker: ThreadPoolExecutor) -> None:
+        self.target, self._worker = target, worker
+        self._kernels: dict[Hashable, Kernel] = {}
+        self._objects: dict[str, Future[bytes]] = {}
+
+    def kernel(self, call: Call) -> Kernel:
+        is_constant = tuple(isinstance(arg, Constant) for arg in call.args)
+        key = (structure_key(call.op), is_constant)
+        if key not in self._kernels:
+            with blaming(str(call.span or "a kernel")):
+                self._kernels[key] = self._lower(call.op, is_constant)
+        return self._kernels[key]
+
+    def _lower(self, function: Function, is_constant: Sequence[bool]) -> Kernel:
+        inputs = [placeholders(param.checked_type, set()) for param in function.params]
+        constants = [tensor for tensor, known in zip(inputs, is_constant, strict=True) if known]
+        output = _tensor_expression(function, inputs)
+        lowered = lower_kernel(output, inputs, constants, self.target, _UNNAMED)
+        text = module_text([lowered.function], self.target, distinct_buffers=True)
+        label = "_".join(
+            str(call.name).removeprefix("nn.").replace(".", "_") for call in operators(function)
+        )
+        name = f"tvmgen_{label[:MAX_NAME]}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        text = text.replace(f"@{_UNNAMED}", f"@{name}")
+        if name not in self._objects:
+            self._objects[name] = self._worker.submit(object_file, text, self.target)
+        return Kernel(name, inputs, lowered, text, _flops(output))
+
+    def objects(self) -> list[bytes]:
+        return [future.result() for future in self._objects.values()]
+
+    def distinct(self) -> list[Kernel]:
+        return list({kernel.name: kernel for kernel in self._kernels.values()}.values())

@@ -1,0 +1,89 @@
+"""Where tensors live: intermediates in a planned arena, and constants in one block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+
+import attrs
+import numpy as np
+
+from tvm.ir.arith import ceil_div, proves, simplify
+from tvm.ir.scalar import HANDLE, Size, Var, itemsize, maximum
+from tvm.relay.backend.program import CONSTANTS, Address, ComputeSize
+from tvm.runtime import system
+from tvm.runtime.abi import ALIGNMENT
+from tvm.te.tensor import Tensor
+
+MAX_CANDIDATES = 64
+
+
+def _aligned(size: Size) -> Size:
+    return simplify(ceil_div(size, ALIGNMENT) * ALIGNMENT)
+
+
+@attrs.define(eq=False)
+class Region:
+    """A part of the arena that tensors take turns in. It is as large as the largest."""
+
+    sizes: list[Size]
+    address: Address
+
+    def holds(self, size: Size) -> bool:
+        return any(proves(size <= mine) for mine in self.sizes)
+
+
+class Arena:
+    def __init__(self) -> None:
+        self.base = Var("arena", HANDLE)
+        self._regions: list[Region] = []
+        self._free: list[Region] = []
+
+    def take(self, size: Size) -> Region:
+        """Prefer the region that was freed last, which is the likeliest to be in cache."""
+        recent = self._free[: -MAX_CANDIDATES - 1 : -1]
+        region = next((each for each in recent if each.holds(size)), recent[0] if recent else None)
+        if region is None:
+            region = Region([size], Address(self.base, Var(f"offset{len(self._regions)}")))
+            self._regions.append(region)
+            return region
+        self._free.remove(region)
+        if not region.holds(size):
+            region.sizes = [size, *(mine for mine in region.sizes if not proves(mine <= size))]
+        return region
+
+    def release(self, region: Region) -> None:
+        self._free.append(region)
+
+    def layout(self) -> tuple[list[ComputeSize], Size]:
+        """The instructions that place each region, and the arena's size."""
+        instructions, end = list[ComputeSize](), simplify(0)
+        for region in self._regions:
+            offset, largest = region.address.offset, region.sizes[0]
+            assert isinstance(offset, Var)
+            instructions.append(ComputeSize(offset, end))
+            for size in region.sizes[1:]:
+                largest = maximum(largest, size)
+            end = (end if isinstance(end, int) else offset) + _aligned(largest)
+        return instructions, end
+
+
+class ConstantPool:
+    """Constants in the order of their first use, so that a kernel's prefetch runs on into the next's."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[int, Tensor, Callable[[], np.ndarray]]] = {}
+        self._size = 0
+
+    def add(self, key: Hashable, like: Tensor, value: Callable[[], np.ndarray]) -> Address:
+        if key not in self._entries:
+            self._entries[key] = (self._size, like, value)
+            self._size += int(_aligned(math.prod(like.shape) * itemsize(like.dtype)))  # type: ignore[arg-type,call-overload]
+        return Address(CONSTANTS, self._entries[key][0])
+
+    def build(self) -> np.ndarray:
+        """Each value is computed only now, straight into its place."""
+        block = system.allocate(self._size)
+        for offset, like, value in self._entries.values():
+            np.ndarray(like.shape, like.dtype, block.data, offset)[...] = value()  # type: ignore[arg-type]
+        return block

@@ -1,0 +1,119 @@
+"""`relay.build`: a module in, an executable out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from tvm.error import InputError, ShapeError
+from tvm.ir.module import IRModule
+from tvm.ir.transform import Sequential
+from tvm.ir.type import compatible
+from tvm.relay import transform
+from tvm.relay.analysis import bind
+from tvm.relay.backend.kernels import KernelCompiler
+from tvm.relay.backend.planner import Planner
+from tvm.relay.expr import Constant, Expr, Function, Var
+from tvm.runtime.dtype import convert
+from tvm.runtime.executable import Executable, fingerprint
+from tvm.runtime.ndarray import as_numpy
+from tvm.target.llvm.functions import module_text
+from tvm.target.llvm.objects import assembly, object_file
+from tvm.target.support import machine_code
+from tvm.target.target import Target
+
+GRAPH_PASSES = [
+    transform.DefuseOps(),
+    transform.SymbolicShapes(),  # Everything after it sees exact shapes, and keeps its guards.
+    transform.SimplifyInference(),  # Turns batch norm into arithmetic that can fold.
+    transform.CanonicalizeOps(),
+    transform.FoldConstant(),
+    transform.EliminateCommonSubexpr(),  # Patterns compare nodes by identity.
+    transform.SimplifyExpr(),
+    transform.FoldScaleAxis(),
+    transform.AlterOpLayout(),
+    transform.FoldConstant(),  # The constants that the new layout transposed.
+    transform.SimplifyExpr(),
+    transform.EliminateCommonSubexpr(),
+    transform.FuseOps(),  # Last: the passes above do not look inside groups.
+]
+REQUIRED_PASSES = ("DefuseOps", "SymbolicShapes", "FuseOps")
+
+
+def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
+    """Replace parameters by constants."""
+    by_name = {param.name_hint: param for param in func.params}
+    binds: dict[Var, Expr] = {}
+    for name, value in params.items():
+        if name not in by_name:
+            raise InputError(f'unknown parameter "{name}"; the function has: {", ".join(by_name)}')
+        param, array, where = by_name[name], as_numpy(value), f'parameter "{name}"'
+        binds[param] = Constant(
+            array if param.type_annotation is None else convert(array, param.dtype, where)
+        )
+        if param.type_annotation and not compatible(
+            param.type_annotation, binds[param].checked_type
+        ):
+            raise ShapeError(str(param.type_annotation), str(binds[param].checked_type), where)
+    return bind(func, binds)  # type: ignore[return-value]
+
+
+def optimize(
+    mod: IRModule | Function, target: Any = None, params: Mapping[str, Any] | None = None
+) -> tuple[IRModule, dict[str, np.ndarray]]:
+    """The module as the code generator sees it. Parameters become constants, so none remain."""
+    main = mod["main"] if isinstance(mod, IRModule) else mod
+    result = IRModule({"main": bind_params_by_name(main, params or {})})
+    for step in GRAPH_PASSES:
+        result = step(result) if step.info.name in REQUIRED_PASSES else Sequential([step])(result)
+    return result, {}
+
+
+def build(
+    ir_mod: IRModule | Function,
+    target: str | Target | None = None,
+    target_host: str | Target | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    mod_name: str = "default",
+) -> Executable:
+    """Compile for `target`, which is this machine by default. Sizes may be `Any`."""
+    machine = Target.resolve(target)
+    if isinstance(target_host, Mapping):
+        raise TypeError("the third argument of build is target_host; pass weights as params=...")
+    mod, _ = optimize(ir_mod, machine, params)
+    worker = ThreadPoolExecutor(1)
+    try:
+        compiler = KernelCompiler(machine, worker)
+        planner = Planner(mod["main"], compiler)
+        program = planner.program()
+        constants = planner.constants.build()
+        main = module_text(program.native_functions(), machine)
+        objects = [*compiler.objects(), object_file(main, machine, optimize=False)]
+    finally:
+        worker.shutdown(cancel_futures=True)
+    # Texts, not the graph: that would keep the original weights alive.
+    graph, kernels = str(mod), compiler.distinct()
+    texts = [*(kernel.text for kernel in kernels), main]
+    return Executable(
+        name=mod_name,
+        target=str(machine),
+        inputs=program.inputs,
+        outputs=program.outputs,
+        folded={name: fingerprint(as_numpy(value)) for name, value in (params or {}).items()},
+        steps=program.steps,
+        bytecode=str(program),
+        code=machine_code(objects, machine),
+        constants=constants,
+        sources={
+            "relay": lambda: graph,
+            "tir": lambda: "\n\n".join(
+                each.lowered.function.definition(each.name) for each in kernels
+            ),
+            "ll": lambda: "\n".join(texts),
+            "asm": lambda: "\n".join(assembly(text, machine) for text in texts),
+        },
+    )

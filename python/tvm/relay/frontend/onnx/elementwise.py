@@ -1,0 +1,216 @@
+"""Converters for arithmetic, logic and activations."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from tvm.error import OpAttributeUnImplemented, UnsupportedError
+from tvm.ir.scalar import is_float
+from tvm.relay import op
+from tvm.relay.expr import Expr, const
+from tvm.relay.frontend.onnx.registry import converter, element_type, known, like, scalar
+
+FLOAT32_MAX = float(np.finfo("float32").max)
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+UNARY = {
+    **{name: name.lower() for name in _SAME_NAME.split()},
+    **{"Neg": "negative", "Not": "logical_not", "BitwiseNot": "bitwise_not", "Round": "nearbyint"},
+}
+BINARY = {
+    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide", "Equal": "equal"},
+    **{
+        "Less": "less",
+        "LessOrEqual": "less_equal",
+        "Greater": "greater",
+        "GreaterOrEqual": "greater_equal",
+    },
+    **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor"},
+    **{"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"},
+}
+for _name, _builder in {**UNARY, **BINARY}.items():
+    converter(_name)(op.BUILDERS[_builder])
+
+
+@converter("Identity")
+def identity(x: Expr) -> Expr:
+    return x
+
+
+@converter("Dropout")
+def dropout(
+    x: Expr,
+    _: Expr | None = None,
+    training: Expr | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+    is_test: int = 1,
+    outputs: int,
+) -> list[Expr]:
+    if training is not None and known(training, "training_mode"):
+        raise UnsupportedError("training mode is not supported")
+    return [x, op.ones_like(x).astype("bool")]
+
+
+@converter("Cast", since=6)
+def cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
+    """The last two attributes concern only 8-bit floats."""
+    return x.astype(element_type(to))
+
+
+@converter("CastLike")
+def cast_like(x: Expr, other: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
+    return x.astype(other.dtype)
+
+
+@converter("Reciprocal")
+def reciprocal(x: Expr) -> Expr:
+    return like(1, x) / x
+
+
+@converter("Pow")
+def power(x: Expr, y: Expr) -> Expr:
+    if is_float(y.dtype) and not is_float(x.dtype):
+        return op.power(x.astype("float64"), y.astype("float64")).astype(x.dtype)
+    return op.power(x, y.astype(x.dtype))
+
+
+@converter("Mod")
+def mod(a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
+    return op.mod(a, b) if fmod else op.floor_mod(a, b)
+
+
+@converter("IsInf")
+def is_infinite(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
+    wanted = op.where(x > like(0, x), const(bool(detect_positive)), const(bool(detect_negative)))
+    return op.logical_and(op.isinf(x), wanted)
+
+
+@converter("Where")
+def where(condition: Expr, x: Expr, y: Expr) -> Expr:
+    return op.where(condition, x, y)
+
+
+@converter("Sum")
+def total(*inputs: Expr) -> Expr:
+    return reduce(op.add, inputs)
+
+
+@converter("Mean")
+def mean(*inputs: Expr) -> Expr:
+    return total(*inputs) / like(len(inputs), inputs[0])
+
+
+@converter("Max")
+def largest(*inputs: Expr) -> Expr:
+    return reduce(op.maximum, inputs)
+
+
+@converter("Min")
+def smallest(*inputs: Expr) -> Expr:
+    return reduce(op.minimum, inputs)
+
+
+@converter("Clip")
+def clip_by_attributes(x: Expr, *, min: float = -FLOAT32_MAX, max: float = FLOAT32_MAX) -> Expr:
+    return op.clip(x, min, max)
+
+
+@converter("Clip", since=11)  # The bounds became optional inputs.
+def clip_by_inputs(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
+    if low is not None:
+        x = op.maximum(x, scalar(low))
+    return x if high is None else op.minimum(x, scalar(high))
+
+
+@converter("Relu")
+def relu(x: Expr) -> Expr:
+    return op.nn.relu(x)
+
+
+@converter("LeakyRelu")
+def leaky_relu(x: Expr, *, alpha: float = 0.01) -> Expr:
+    return op.nn.leaky_relu(x, alpha)
+
+
+@converter("PRelu", since=7)
+def prelu(x: Expr, slope: Expr) -> Expr:
+    return op.where(x < like(0, x), x * slope, x)
+
+
+@converter("ThresholdedRelu")
+def thresholded_relu(x: Expr, *, alpha: float = 1.0) -> Expr:
+    return op.where(x > like(alpha, x), x, like(0, x))
+
+
+def _exp_minus_one(x: Expr) -> Expr:
+    """Near zero, where exp(x) - 1 cancels, use 2t / (1 - t) with t = tanh(x / 2). For x <= 0."""
+    t = op.tanh(x * like(0.5, x))
+    return (t + t) / (like(1, x) - t)
+
+
+@converter("Elu")
+def elu(x: Expr, *, alpha: float = 1.0) -> Expr:
+    return op.where(x < like(0, x), _exp_minus_one(x) * like(alpha, x), x)
+
+
+@converter("Selu", since=6)
+def selu(
+    x: Expr, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875
+) -> Expr:
+    return elu(x, alpha=alpha) * like(gamma, x)
+
+
+@converter("Celu")
+def celu(x: Expr, *, alpha: float = 1.0) -> Expr:
+    if alpha <= 0:
+        raise OpAttributeUnImplemented("an alpha of zero or less is not supported")
+    return elu(x / like(alpha, x)) * like(alpha, x)
+
+
+@converter("HardSigmoid")
+def hard_sigmoid(x: Expr, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
+    return op.clip(x * like(alpha, x) + like(beta, x), 0.0, 1.0)
+
+
+@converter("HardSwish")
+def hard_swish(x: Expr) -> Expr:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@converter("Swish")
+def swish(x: Expr, *, alpha: float = 1.0) -> Expr:
+    return x * op.sigmoid(x * like(alpha, x))
+
+
+@converter("Softplus")
+def softplus(x: Expr) -> Expr:
+    return op.nn.relu(x) + op.log1p(op.exp(-op.abs(x)))
+
+
+@converter("Softsign")
+def softsign(x: Expr) -> Expr:
+    return x / (like(1, x) + op.abs(x))
+
+
+@converter("Mish")
+def mish(x: Expr) -> Expr:
+    """tanh(softplus(x)) is n / (n + 2), with n = e^x * (e^x + 2). From x = 20 on it rounds to 1."""
+    wide = x.astype("float32") if x.dtype == "float16" else x
+    e = op.exp(op.minimum(wide, like(20, wide)))
+    n = e * (e + like(2, e))
+    return x * (n / (n + like(2, e))).astype(x.dtype)
+
+
+@converter("Gelu")
+def gelu(x: Expr, *, approximate: str = "none") -> Expr:
+    if approximate == "none":
+        curve = op.erf(x * like(math.sqrt(0.5), x))
+    elif approximate == "tanh":
+        curve = op.tanh((x + x * x * x * like(0.044715, x)) * like(math.sqrt(2 / math.pi), x))
+    else:
+        raise OpAttributeUnImplemented(f"approximate={approximate!r} is not supported")
+    return x * like(0.5, x) * (curve + like(1, x))

@@ -1,0 +1,45 @@
+"""Converters that read or write at given positions. An index out of range is an error."""
+
+from __future__ import annotations
+
+from tvm.relay import op
+from tvm.relay.expr import Expr
+from tvm.relay.frontend.onnx.registry import converter, integers, known_list, scalar
+
+
+@converter("Gather")
+def gather(data: Expr, indices: Expr, *, axis: int = 0) -> Expr:
+    return op.take(data, indices, axis, mode="raise")
+
+
+@converter("GatherElements")
+def gather_elements(data: Expr, indices: Expr, *, axis: int = 0) -> Expr:
+    return op.gather(data, axis, indices)
+
+
+def _coordinates_first(indices: Expr) -> Expr:
+    return op.transpose(indices, [indices.ndim - 1, *range(indices.ndim - 1)])
+
+
+@converter("GatherND")
+def gather_nd(data: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
+    return op.gather_nd(data, _coordinates_first(indices), batch_dims)
+
+
+@converter("ScatterND")
+def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
+    mode = "update" if reduction == "none" else reduction
+    return op.scatter_nd(data, _coordinates_first(indices), updates, mode)
+
+
+@converter("OneHot", since=11)
+def one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int = -1) -> Expr:
+    count, indices = int(known_list(depth, "depth")[0]), indices.astype("int64")
+    off, on = (op.take(values, integers(position), 0) for position in (0, 1))
+    indices = op.where(indices < integers(0), indices + integers(count), indices)
+    return op.one_hot(indices, on, off, count, axis, values.dtype)
+
+
+@converter("Trilu")
+def trilu(data: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
+    return op.trilu(data, 0 if k is None else scalar(k), bool(upper))

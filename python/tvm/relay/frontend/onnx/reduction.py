@@ -1,0 +1,84 @@
+"""Converters that combine elements along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tvm.ir.scalar import is_float
+from tvm.relay import op
+from tvm.relay.expr import Expr
+from tvm.relay.frontend.onnx.registry import converter, known_list, like
+
+Reducer = Callable[[Expr, Sequence[int] | None, bool], Expr]
+
+
+def _in_floats(function: Callable[[Expr], Expr], x: Expr) -> Expr:
+    return function(x) if is_float(x.dtype) else function(x.astype("float64")).astype(x.dtype)
+
+
+def _log_sum_exp(x: Expr, axes: Sequence[int] | None, keep: bool) -> Expr:
+    """Subtracting the maximum avoids overflow, unless that is infinite itself."""
+
+    def compute(x: Expr) -> Expr:
+        peak = op.max(x, axes, True)
+        peak = op.where(op.isfinite(peak), peak, like(0, x))
+        return op.log(op.sum(op.exp(x - peak), axes, keep)) + op.max(peak, axes, keep)
+
+    return _in_floats(compute, x)
+
+
+REDUCERS: dict[str, Reducer] = {
+    **{"ReduceSum": op.sum, "ReduceProd": op.prod, "ReduceMean": op.mean},
+    **{"ReduceMax": op.max, "ReduceMin": op.min, "ReduceLogSumExp": _log_sum_exp},
+    "ReduceL1": lambda x, axes, keep: op.sum(op.abs(x), axes, keep),
+    "ReduceL2": lambda x, axes, keep: _in_floats(op.sqrt, op.sum(x * x, axes, keep)),
+    "ReduceLogSum": lambda x, axes, keep: _in_floats(op.log, op.sum(x, axes, keep)),
+    "ReduceSumSquare": lambda x, axes, keep: op.sum(x * x, axes, keep),
+}
+
+
+def reduce_by_attribute(
+    reducer: Reducer, x: Expr, *, axes: Sequence[int] | None = None, keepdims: int = 1
+) -> Expr:
+    return reducer(x, axes or None, bool(keepdims))
+
+
+def reduce_by_input(
+    reducer: Reducer,
+    x: Expr,
+    axes: Expr | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Expr:
+    chosen = [] if axes is None or axes.shape == (0,) else known_list(axes, "axes")
+    if not chosen and noop_with_empty_axes:  # The steps before and after the reduction still apply.
+        return reducer(op.expand_dims(x, 0), [0], False)
+    return reducer(x, chosen or None, bool(keepdims))
+
+
+def arg_extreme(
+    find: Callable[..., Expr],
+    x: Expr,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    select_last_index: int = 0,
+) -> Expr:
+    return find(x, axis, bool(keepdims), select_last_index=bool(select_last_index)).astype("int64")
+
+
+for _name, _reducer in REDUCERS.items():
+    converter(_name)(partial(reduce_by_attribute, _reducer))
+    converter(_name, since=13 if _name == "ReduceSum" else 18)(partial(reduce_by_input, _reducer))
+converter("ArgMax")(partial(arg_extreme, op.argmax))
+converter("ArgMin")(partial(arg_extreme, op.argmin))
+
+
+@converter("CumSum")
+def cumulative_sum(x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0) -> Expr:
+    (along,) = known_list(axis, "axis")
+    if reverse:
+        return op.reverse(op.cumsum(op.reverse(x, along), along, exclusive=bool(exclusive)), along)
+    return op.cumsum(x, along, exclusive=bool(exclusive))

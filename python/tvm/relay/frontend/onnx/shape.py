@@ -1,0 +1,214 @@
+"""Converters that make, rearrange or cut tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tvm.error import ModelError
+from tvm.ir.guards import require
+from tvm.relay import op
+from tvm.relay.expr import Constant, Expr
+from tvm.relay.frontend.onnx.registry import (
+    converter,
+    fixed,
+    integers,
+    known,
+    known_list,
+    like,
+    scalar,
+    sizes_of,
+)
+from tvm.topi.checks import normalize_axes
+
+
+@converter("Constant")
+def constant(
+    *,
+    value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Expr:
+    choices = zip(
+        (value, value_float, value_floats, value_int, value_ints),
+        (None, "float32", "float32", "int64", "int64"),
+        strict=True,
+    )
+    (array,) = (np.asarray(given, dtype) for given, dtype in choices if given is not None)
+    return Constant(array)
+
+
+@converter("ConstantOfShape")
+def constant_of_shape(shape: Expr, *, value: np.ndarray | None = None) -> Expr:
+    return op.full(Constant(np.zeros((), "float32") if value is None else value.reshape(())), shape)
+
+
+@converter("Range")
+def arange(start: Expr, limit: Expr, delta: Expr) -> Expr:
+    return op.arange(scalar(start), scalar(limit), scalar(delta), start.dtype)
+
+
+@converter("Shape")
+def shape_of(x: Expr, *, start: int = 0, end: int | None = None) -> Expr:
+    return sizes_of(x, start, end)
+
+
+@converter("Size")
+def size(x: Expr) -> Expr:
+    return op.ndarray_size(x, "int64")
+
+
+@converter("Reshape", since=5)
+def reshape(x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
+    if isinstance(shape, Constant):  # Relay gives meanings of its own to -2, -3 and -4.
+        require(bool((shape.array >= -1).all()), "sizes of -1 or more", got=shape.array.tolist())
+    return op.reshape(x, shape, bool(allowzero))
+
+
+@converter("Flatten")
+def flatten(x: Expr, *, axis: int = 1) -> Expr:
+    require(-x.ndim <= axis <= x.ndim, "an axis from {} to {}", -x.ndim, x.ndim, got=axis)
+    if axis == 1:
+        return op.nn.batch_flatten(x)
+    halves = [op.prod(part, keepdims=True) for part in (sizes_of(x, 0, axis), sizes_of(x, axis))]
+    return op.reshape(x, op.concatenate(halves, 0), allowzero=True)
+
+
+@converter("Squeeze")
+def squeeze_by_attribute(x: Expr, *, axes: Sequence[int] | None = None) -> Expr:
+    return op.squeeze(x, axes or None)
+
+
+@converter("Squeeze", since=13)
+def squeeze_by_input(x: Expr, axes: Expr | None = None) -> Expr:
+    return squeeze_by_attribute(x, axes=None if axes is None else known_list(axes, "axes"))
+
+
+@converter("Unsqueeze")
+def unsqueeze_by_attribute(x: Expr, *, axes: Sequence[int]) -> Expr:
+    for axis in sorted(normalize_axes(axes, x.ndim + len(axes))):
+        x = op.expand_dims(x, axis)
+    return x
+
+
+@converter("Unsqueeze", since=13)
+def unsqueeze_by_input(x: Expr, axes: Expr) -> Expr:
+    return unsqueeze_by_attribute(x, axes=known_list(axes, "axes"))
+
+
+@converter("Transpose")
+def transpose(x: Expr, *, perm: Sequence[int] | None = None) -> Expr:
+    return op.transpose(x, perm)
+
+
+@converter("Concat", since=4)
+def concat(*inputs: Expr, axis: int) -> Expr:
+    return inputs[0] if len(inputs) == 1 else op.concatenate(inputs, axis)
+
+
+@converter("Expand")
+def expand(x: Expr, shape: Expr) -> Expr:
+    """Both sides broadcast: a size of 1 in `shape` keeps the input's size."""
+    missing = x.ndim - fixed(shape.shape[0], "the rank of the result")
+    wanted = op.concatenate([integers([1] * max(missing, 0)), shape], 0)
+    own = op.concatenate([integers([1] * max(-missing, 0)), sizes_of(x)], 0)
+    return op.broadcast_to(
+        x,
+        op.where(
+            op.equal(own, integers(1)), wanted, op.where(op.equal(wanted, integers(1)), own, wanted)
+        ),
+    )
+
+
+@converter("Tile", since=6)
+def tile(x: Expr, repeats: Expr) -> Expr:
+    return op.tile(x, repeats)
+
+
+@converter("Slice")
+def slice_by_attributes(
+    x: Expr, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
+) -> Expr:
+    return op.strided_slice(x, starts, ends, axes=axes)
+
+
+@converter("Slice", since=10)
+def slice_by_inputs(
+    x: Expr, starts: Expr, ends: Expr, axes: Expr | None = None, steps: Expr | None = None
+) -> Expr:
+    strides = None if steps is None else known(steps, "steps")
+    return op.strided_slice(x, starts, ends, strides, None if axes is None else known(axes, "axes"))
+
+
+@converter("Split", since=2)
+def split_by_attribute(
+    x: Expr, *, axis: int = 0, split: Sequence[int] | None = None, outputs: int
+) -> Sequence[Expr]:
+    if split is None:
+        return op.split(x, outputs, axis)
+    if isinstance(x.shape[axis], int):
+        require(sum(split) == x.shape[axis], "parts that add up to {}", x.shape[axis], got=split)
+    return op.split(x, list(itertools.accumulate(split))[:-1], axis)
+
+
+@converter("Split", since=13)
+def split_by_input(
+    x: Expr, split: Expr | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+) -> Sequence[Expr]:
+    if split is None and not num_outputs:
+        return op.split(x, outputs, axis)
+    if isinstance(split, Constant):
+        return split_by_attribute(x, axis=axis, split=known(split, "split"), outputs=outputs)
+    if split is None:  # The last part is the short one.
+        axis %= x.ndim
+        length = (sizes_of(x, axis, axis + 1) + integers(num_outputs - 1)) / integers(num_outputs)
+        lengths = [length] * num_outputs
+    else:
+        lengths = [op.strided_slice(split, [n], [n + 1]) for n in range(outputs)]
+    cuts = list(itertools.accumulate(lengths, initial=integers([0])))
+    return [
+        op.strided_slice(x, start, stop, axes=[axis]) for start, stop in itertools.pairwise(cuts)
+    ]
+
+
+@converter("Pad", since=2)
+def pad_by_attributes(
+    x: Expr, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> Expr:
+    return op.nn.pad(x, np.reshape(pads, (2, -1)).T.tolist(), like(value, x), mode)
+
+
+@converter("Pad", since=11)
+def pad_by_inputs(
+    x: Expr,
+    pads: Expr,
+    value: Expr | None = None,
+    axes: Expr | None = None,
+    *,
+    mode: str = "constant",
+) -> Expr:
+    widths = op.transpose(op.reshape(pads, [2, -1]))
+    if axes is not None:
+        padded = normalize_axes(known(axes, "axes"), x.ndim)
+        if widths.shape[0] != len(padded):
+            raise ModelError("pads must hold two numbers for each axis")
+        rows = [padded.index(axis) if axis in padded else len(padded) for axis in range(x.ndim)]
+        widths = op.take(op.concatenate([widths, integers([[0, 0]])], 0), integers(rows), 0)
+    return op.nn.pad(
+        x, widths, like(0, x) if value is None or value.shape == (0,) else scalar(value), mode
+    )
+
+
+@converter("DepthToSpace")
+def depth_to_space(x: Expr, *, blocksize: int, mode: str = "DCR") -> Expr:
+    return op.nn.depth_to_space(x, blocksize, mode=mode)
+
+
+@converter("SpaceToDepth")
+def space_to_depth(x: Expr, *, blocksize: int) -> Expr:
+    return op.nn.space_to_depth(x, blocksize)

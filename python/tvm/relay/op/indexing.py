@@ -1,0 +1,50 @@
+"""Operators that read or write at positions given by another tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvm.relay.expr import Expr, const
+from tvm.relay.op.registry import OpPattern, operator
+from tvm.topi import indexing as topi
+
+
+@operator(topi.take, OpPattern.INJECTIVE)
+def take(
+    data: Expr, indices: Expr, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
+) -> Expr:
+    """Pick along an axis. Indices outside it "clip", "wrap" or, beyond one wrap back, "raise"."""
+
+
+@operator(topi.gather, OpPattern.INJECTIVE)
+def gather(data: Expr, axis: int, indices: Expr) -> Expr:
+    """out[i, j] = data[indices[i, j], j], for axis 0."""
+
+
+@operator(topi.gather_nd, OpPattern.INJECTIVE)
+def gather_nd(
+    data: Expr, indices: Expr, batch_dims: int = 0, index_rank: int | None = None
+) -> Expr:
+    """Pick by coordinates, which lie along the first axis of `indices`."""
+
+
+@operator(topi.scatter_nd, OpPattern.OPAQUE)
+def scatter_nd(data: Expr, indices: Expr, updates: Expr, mode: str = "update") -> Expr:
+    """Write, or combine, by coordinates that lie along the first axis of `indices`."""
+
+
+@operator(topi.one_hot, OpPattern.INJECTIVE)
+def one_hot(
+    indices: Expr, on_value: Expr, off_value: Expr, depth: int | Expr, axis: int, dtype: str
+) -> Expr:
+    """`on_value` at each index along a new axis, and `off_value` elsewhere."""
+
+
+def _diagonal(given: dict[str, Any]) -> None:
+    if not isinstance(given["k"], Expr):
+        given["k"] = const(given["k"])
+
+
+@operator(topi.trilu, OpPattern.INJECTIVE, normalize=_diagonal)
+def trilu(data: Expr, k: Expr | int, upper: bool = True) -> Expr:
+    """Zero all but one triangle of each matrix, bounded by diagonal `k`."""

@@ -1,0 +1,4 @@
+"""Neural network operators, also known as `relay.nn`."""
+
+from tvm.relay.op.nn.layers import *
+from tvm.relay.op.nn.window import *

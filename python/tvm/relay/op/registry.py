@@ -1,0 +1,147 @@
+"""Operators. One TOPI function gives an operator its type, its run-time shape and its kernel."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from tvm.error import UnsupportedError
+from tvm.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+class OpPattern(enum.IntEnum):
+    """What fusion may assume of an operator."""
+
+    ELEMWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    COMM_REDUCE = 3
+    OUT_ELEMWISE_FUSABLE = 4
+    TUPLE = 7
+    OPAQUE = 8
+
+
+@attrs.frozen(eq=False, repr=False)
+class Op:
+    """`compute(*args, **attrs)` gets a tensor for each argument, but numbers from `values_from` on.
+
+    A `dyn.*` operator has a `static` twin, some of whose attributes it takes as extra arguments.
+    """
+
+    name: str
+    compute: Callable[..., Any]
+    pattern: OpPattern
+    defaults: Mapping[str, Any] = attrs.field(factory=dict)
+    values_from: int | None = None
+    static: Op | None = None
+    is_reshape: bool = False
+
+    def takes_value(self, position: int) -> bool:
+        return self.values_from is not None and position >= self.values_from
+
+    def __call__(self, *args: Expr) -> Call:
+        return Call(self, args, self.defaults)
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
+_operators: dict[str, Op] = {}
+
+
+def is_registered(op_name: str) -> bool:
+    return op_name in _operators
+
+
+def get(op_name: str) -> Op:
+    if not is_registered(op_name):
+        raise UnsupportedError(f"there is no operator {op_name}")
+    return _operators[op_name]
+
+
+def register_op(op: Op) -> Op:
+    _operators[op.name] = op
+    return op
+
+
+def _dynamic_twin(op: Op, tensors: int) -> Op:
+    def compute(*args: Any, dynamic: Sequence[str], **others: Any) -> Any:
+        return op.compute(
+            *args[:tensors], **dict(zip(dynamic, args[tensors:], strict=True)), **others
+        )
+
+    return register_op(Op(f"dyn.{op.name}", compute, op.pattern, op.defaults, tensors, op))
+
+
+def operator(
+    compute: Callable[..., Any],
+    pattern: OpPattern,
+    *,
+    prefix: str = "",
+    results: Callable[[Mapping[str, Any]], int] | None = None,
+    normalize: Callable[[dict[str, Any]], None] | None = None,
+    is_reshape: bool = False,
+) -> Callable[[Builder], Builder]:
+    """Register an operator, and make its builder from the decorated function's signature.
+
+    A parameter annotated `Expr` or `Sequence[Expr]` is an argument, and any other is an attribute.
+    If an attribute's annotation ends in `| Expr`, an expression there selects the `dyn.*` form.
+    `normalize` may tidy what the caller passed; `results` counts the fields of a tuple result.
+    """
+
+    def register(declaration: Builder) -> Builder:
+        signature = inspect.signature(declaration)
+        kinds = {name: str(p.annotation) for name, p in signature.parameters.items()}
+        tensors = [
+            name for name, kind in kinds.items() if kind.startswith(("Expr", "Sequence[Expr]"))
+        ]
+        computed = [
+            name for name, kind in kinds.items() if kind.endswith("| Expr") and name not in tensors
+        ]
+        defaults = {
+            n: p.default
+            for n, p in signature.parameters.items()
+            if n not in tensors and p.default is not p.empty
+        }
+        op = register_op(
+            Op(prefix + declaration.__name__, compute, pattern, defaults, is_reshape=is_reshape)
+        )
+        twin = _dynamic_twin(op, len(tensors)) if computed else op
+
+        @functools.wraps(declaration)
+        def build(*positional: Any, **keywords: Any) -> Any:
+            bound = signature.bind(*positional, **keywords)
+            bound.apply_defaults()
+            given = dict(bound.arguments)
+            given.update(
+                {n: given[n].array.tolist() for n in computed if isinstance(given[n], Constant)}
+            )
+            if normalize:
+                normalize(given)
+            args = [_argument(given.pop(name)) for name in tensors]
+            if dynamic := [name for name in computed if isinstance(given[name], Expr)]:
+                call = Call(
+                    twin,
+                    args + [given.pop(name) for name in dynamic],
+                    {**given, "dynamic": dynamic},
+                )
+            else:
+                call = Call(op, args, given)
+            return TupleWrapper(call, results(given)) if results else call
+
+        return build  # type: ignore[return-value]
+
+    return register
+
+
+def _argument(value: Any) -> Expr:
+    if isinstance(value, TupleWrapper):
+        return value.astuple()
+    return Tuple(value) if isinstance(value, list | tuple) else value  # type: ignore[no-any-return]

@@ -1,0 +1,159 @@
+"""An operator call as tensor expressions, and what follows: its type, its guards and its value."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tvm.error import DTypeError, MismatchError, UnsupportedError
+from tvm.ir import scalar
+from tvm.ir import type as types
+from tvm.ir.base import Attrs
+from tvm.ir.guards import Guard, collect_guards
+from tvm.ir.type import TensorType, TupleType, Type
+from tvm.relay.expr import Call, Constant, Expr, Tuple
+from tvm.relay.op.registry import Op
+from tvm.te.tensor import Tensor, placeholder
+
+
+def location(call: Call) -> str:
+    name = f"op {call.name}" if call.name else "a function call"
+    return f"{call.span}, {name}" if call.span else name
+
+
+@contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Say where an error in a rule happened, unless it says so already."""
+    try:
+        yield
+    except MismatchError as error:
+        error.where = error.where or where
+        raise
+    except UnsupportedError as error:
+        if not getattr(error, "is_located", False):
+            error.args, error.is_located = (f"{where}: {error}",), True  # type: ignore[attr-defined]
+        raise
+
+
+def flatten(value: Any) -> list[Any]:
+    """The leaves of nested lists, tuples or `Tuple` nodes."""
+    if isinstance(value, list | tuple | Tuple):
+        return [
+            leaf
+            for item in (value.fields if isinstance(value, Tuple) else value)
+            for leaf in flatten(item)
+        ]
+    return [value]
+
+
+def elements(expr: Expr) -> np.ndarray | None:
+    """The elements of a constant or a `sizes` call, as an object array of scalar expressions."""
+    match expr:
+        case Constant(array):
+            values = array.ravel().tolist()
+        case Call("sizes", _, given):
+            values = given["values"]
+        case _:
+            return None
+    result = np.empty(len(values), object)
+    for position, value in enumerate(values):
+        result[position] = scalar.as_expr(value, expr.dtype)
+    return result.reshape(expr.shape)
+
+
+def attribute_value(expr: Expr) -> Any:
+    """The value of `expr` in the form of an attribute, or None if it is not known."""
+    known = elements(expr)
+    return None if known is None else Attrs({"value": known})["value"]
+
+
+def placeholders(kind: Type, unknown: set[scalar.Var]) -> Any:
+    """A tensor, or a list of them, of the given type. Each `Any` adds a variable to `unknown`."""
+    if isinstance(kind, TupleType):
+        return [placeholders(field, unknown) for field in kind.fields]
+    if not isinstance(kind, TensorType):
+        raise DTypeError("a tensor", str(kind))
+    shape = [_fresh(unknown) if isinstance(size, types.Any) else size for size in kind.shape]
+    return placeholder(shape, kind.dtype, "input")
+
+
+def _fresh(unknown: set[scalar.Var], dtype: str = scalar.INDEX) -> scalar.Var:
+    unknown.add(var := scalar.Var("?", dtype, is_size=dtype == scalar.INDEX))
+    return var
+
+
+def _unknown_value(kind: TensorType, unknown: set[scalar.Var]) -> Any:
+    dtype = kind.dtype if scalar.is_float(kind.dtype) else scalar.INDEX
+
+    def nested(shape: Sequence[int]) -> Any:
+        return [nested(shape[1:]) for _ in range(shape[0])] if shape else _fresh(unknown, dtype)
+
+    return nested(kind.concrete_shape)
+
+
+@attrs.frozen(eq=False)
+class Instance:
+    """An operator on placeholders. `inputs` has one for each tensor among the arguments."""
+
+    inputs: list[Tensor]
+    result: Any  # A tensor or a list of them.
+    type: Type
+    guards: list[Guard]
+
+
+@attrs.frozen
+class _Signature:
+    op: Op
+    types: tuple[Type, ...]
+    key: Hashable
+    values: Attrs = attrs.field(eq=False)
+    attrs: Attrs = attrs.field(eq=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _instantiate(signature: _Signature) -> Instance:
+    unknown: set[scalar.Var] = set()
+    inputs, args = [], []
+    for position, kind in enumerate(signature.types):
+        if not signature.op.takes_value(position):
+            args.append(placeholders(kind, unknown))
+            inputs += flatten(args[-1])
+        else:
+            value = signature.values[str(position)]
+            args.append(_unknown_value(kind, unknown) if value is None else value)  # type: ignore[arg-type]
+    with collect_guards() as guards:
+        result = signature.op.compute(*args, **signature.attrs)
+
+    def type_of(value: Any) -> Type:
+        if isinstance(value, list):
+            return TupleType(map(type_of, value))
+        hidden = [not unknown.isdisjoint(getattr(size, "variables", ())) for size in value.shape]
+        return TensorType(
+            [types.Any() if h else n for n, h in zip(value.shape, hidden, strict=True)], value.dtype
+        )
+
+    decidable = [guard for guard in guards if unknown.isdisjoint(guard.condition.variables)]
+    return Instance(inputs, result, type_of(result), decidable)
+
+
+def instantiate(call: Call) -> Instance:
+    """Memoised, because a model calls few operators on few types."""
+    op = call.op
+    values = Attrs(
+        {str(i): attribute_value(arg) for i, arg in enumerate(call.args) if op.takes_value(i)}
+    )
+    kinds = tuple(arg.checked_type for arg in call.args)
+    with blaming(location(call)):
+        return _instantiate(_Signature(op, kinds, (values.key, call.attrs.key), values, call.attrs))
+
+
+def tensor_arguments(call: Call) -> list[Expr]:
+    """The expressions that match an instance's `inputs`."""
+    return flatten(
+        [arg for position, arg in enumerate(call.args) if not call.op.takes_value(position)]
+    )

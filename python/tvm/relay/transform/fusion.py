@@ -1,0 +1,214 @@
+"""Group operators into primitive functions, each of which becomes one kernel with one result.
+
+A group has at most one *anchor*, an operator that is not injective. First each anchor takes the
+operators after it that can be applied to a finished element: its epilogue. Then each remaining
+injective operator joins the group that all its users are in, unless that would repeat its work.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+
+from tvm.error import UnsupportedError
+from tvm.ir.arith import product, proves, same
+from tvm.ir.scalar import Size
+from tvm.ir.transform import Pass, PassContext
+from tvm.ir.type import TupleType
+from tvm.relay.analysis import picked_field, post_order, rebuilt, rewrite
+from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, TupleWrapper, Var
+from tvm.relay.op.registry import OpPattern
+from tvm.relay.semantics import flatten
+from tvm.relay.transform.base import graph_pass
+from tvm.relay.transform.simplify import is_exact, permutation
+from tvm.te import tensor as te
+
+MAX_GROUP = 24  # Bounds the depth of a kernel's expressions.
+
+
+def _spell_out_tuples(node: Expr) -> Expr | None:
+    """Afterwards a call with several results is used only through `TupleGetItem`."""
+
+    def spelled(value: Expr) -> Expr:
+        if isinstance(value, Call) and isinstance(value.checked_type, TupleType):
+            return Tuple(TupleWrapper(value, len(value.checked_type.fields)))
+        return value
+
+    if isinstance(node, TupleGetItem):
+        return picked_field(node)
+    children = tuple(map(spelled, node.children))
+    return None if children == node.children else node.with_children(children)
+
+
+def _call(node: Expr) -> Call:
+    call = node.tuple_value if isinstance(node, TupleGetItem) else node
+    if not isinstance(call, Call):
+        raise UnsupportedError("a model's parameters must be tensors, not tuples")
+    return call
+
+
+def _pattern(node: Expr) -> OpPattern:
+    call = _call(node)
+    return call.op.pattern if call.name else OpPattern.OPAQUE  # type: ignore[no-any-return]
+
+
+def _size(node: Expr) -> Size:
+    return product(node.shape) if is_exact(node) else te.var()
+
+
+def _is_immediate(node: Expr) -> bool:
+    """Whether a value goes into the kernel's code instead of being passed to it."""
+    return (isinstance(node, Constant) and node.array.size == 1) or (
+        isinstance(node, Call) and node.name == "sizes"
+    )
+
+
+class _Grouping:
+    def __init__(self, root: Expr, is_enabled: bool) -> None:
+        self.nodes = [
+            node for node in post_order(root)
+            if isinstance(node, Call | TupleGetItem) and not isinstance(node.checked_type, TupleType)
+        ]  # fmt: skip
+        self.position = {node: position for position, node in enumerate(self.nodes)}
+        self.results = set(flatten(root))
+        self.users: dict[Expr, list[Expr]] = defaultdict(list)
+        for node in self.nodes:
+            for source in dict.fromkeys(flatten(_call(node).args)):
+                self.users[source].append(node)
+        self.exit: dict[Expr, Expr] = {}  # A group is known by its result.
+        self.members: dict[Expr, list[Expr]] = {}
+        for node in self.nodes:
+            if _pattern(node) > OpPattern.INJECTIVE or not is_enabled:
+                self._start(self._with_epilogue(node) if is_enabled else [node])
+        self._repeated: set[Expr] = set()
+        for node in reversed(self.nodes):
+            if node not in self.exit:
+                self._place_producer(node)
+
+    def _start(self, members: list[Expr]) -> None:
+        self.members[members[-1]] = members
+        self.exit.update(dict.fromkeys(members, members[-1]))
+
+    def _extends_epilogue(self, anchor: Expr, node: Expr, is_only_path: bool) -> bool:
+        if (
+            node in self.exit
+            or not isinstance(node, Call)
+            or not node.name
+            or not same(_size(node), _size(anchor))
+        ):
+            return False
+        if node.op.pattern <= OpPattern.BROADCAST:
+            return True
+        keeps_rows = node.name == "transpose" and permutation(node)[-1:] == [node.ndim - 1]
+        is_tiled = _pattern(anchor) is OpPattern.OUT_ELEMWISE_FUSABLE
+        return is_tiled and (node.op.is_reshape or (keeps_rows and is_only_path))
+
+    def _with_epilogue(self, anchor: Expr) -> list[Expr]:
+        """Take users in order, and keep as many as leave just one value visible outside."""
+        members, kept = [anchor], 1
+        waiting: list[int] = []
+        while (
+            len(members) < MAX_GROUP
+            and members[-1] not in self.results
+            and _pattern(anchor) < OpPattern.OPAQUE
+        ):
+            for user in self.users[members[-1]]:
+                if self.position[user] not in waiting:
+                    heapq.heappush(waiting, self.position[user])
+            node = self.nodes[heapq.heappop(waiting)]
+            if not self._extends_epilogue(anchor, node, not waiting and kept == len(members)):
+                break
+            members.append(node)
+            kept = kept if waiting else len(members)
+        return members[:kept]
+
+    def _place_producer(self, node: Expr) -> None:
+        users = self.users[node]
+        groups = {self.exit[user] for user in users}
+        if len(groups) == 1 and node not in self.results:
+            group = groups.pop()
+            is_repeated = any(
+                user in self._repeated
+                or (
+                    _pattern(user) <= OpPattern.INJECTIVE and not proves(_size(user) <= _size(node))
+                )
+                for user in users
+            )
+            # Several users that each read at positions of their own would multiply the code.
+            is_read_once = len(users) == 1 or all(
+                _pattern(user) <= OpPattern.BROADCAST for user in users
+            )
+            is_worthwhile = not is_repeated or _pattern(node) is OpPattern.INJECTIVE
+            if (
+                is_read_once
+                and is_worthwhile
+                and _pattern(group) < OpPattern.OPAQUE
+                and len(self.members[group]) < MAX_GROUP
+            ):
+                self.exit[node] = group
+                self.members[group].append(node)
+                self._repeated.update([node] * is_repeated)
+                return
+        self._start([node])
+
+
+def _outline(result: Expr, members: set[Expr], done: dict[Expr, Expr]) -> Expr:
+    """A call of a new function that computes `result` from what lies outside `members`."""
+    params: dict[Expr, Expr] = {}
+
+    def is_outside(node: Expr) -> bool:
+        is_inside = (
+            node in members or _is_immediate(node) or isinstance(node.checked_type, TupleType)
+        )
+        if not is_inside and node not in params:
+            params[node] = Var(f"p{len(params)}", node.checked_type)
+        return not is_inside
+
+    inside = list(post_order(result, skip=is_outside))
+    copies = dict(params)
+    for node in inside:
+        copies[node] = rebuilt(node, copies)
+    function = Function(params.values(), copies[result], attrs={"Primitive": 1})  # type: ignore[arg-type]
+    main = max(members, key=lambda node: (_pattern(node) > OpPattern.INJECTIVE, node is result))
+    return Call(function, [done.get(source, source) for source in params], span=main.span)
+
+
+def _inline_functions(node: Expr) -> Expr | None:
+    if isinstance(node, Call) and isinstance(node.op, Function):
+        return rewrite(
+            rewrite(node.op.body, _inline_functions),
+            dict(zip(node.op.params, node.args, strict=True)).get,
+        )  # type: ignore[arg-type]
+    return None
+
+
+def _fuse(body: Expr, is_enabled: bool) -> Expr:
+    root = rewrite(Tuple([rewrite(body, _inline_functions)]), _spell_out_tuples)
+    grouping = _Grouping(root, is_enabled)
+    done: dict[Expr, Expr] = {}
+    for node in grouping.nodes:
+        if node in grouping.members:
+            done[node] = _outline(node, set(grouping.members[node]), done)
+
+    def result(value: Expr) -> Expr:
+        return (
+            Tuple(map(result, value.fields)) if isinstance(value, Tuple) else done.get(value, value)
+        )
+
+    return result(root.children[0])
+
+
+def FuseOps(fuse_opt_level: int = -1) -> Pass:
+    """At level 0, each operator gets a function of its own."""
+
+    def run(body: Expr) -> Expr:
+        return _fuse(
+            body, (PassContext.current().opt_level if fuse_opt_level < 0 else fuse_opt_level) > 0
+        )
+
+    return graph_pass("FuseOps", 0, run)
+
+
+def DefuseOps() -> Pass:
+    """Inline every called function, primitive or not."""
+    return graph_pass("DefuseOps", 0, lambda body: rewrite(body, _inline_functions))

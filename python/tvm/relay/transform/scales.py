@@ -1,0 +1,77 @@
+"""Fold constant scales and shifts, such as a batch norm's, into the weights and bias before them."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from tvm.ir.transform import Pass
+from tvm.relay.expr import Call, Constant, Expr
+from tvm.relay.transform.base import Rules, graph_pass
+from tvm.relay.transform.simplify import CONVOLUTIONS
+
+rules = Rules()
+
+
+def _channel_axes(call: Call) -> tuple[int, int] | None:
+    """Where the output channels lie in the result and in the weights, counted from the end."""
+    attrs = call.attrs
+    if call.name in CONVOLUTIONS:
+        layout = attrs.out_layout or attrs.data_layout
+        return layout.index("C") - len(layout), attrs.kernel_layout.index("O") - len(layout)
+    if call.name in ("nn.dense", "nn.matmul"):
+        return -1, -2 if attrs.get("transpose_b", True) else -1
+    return None
+
+
+def _scaled(expr: Expr, scale: np.ndarray, uses: Counter[Expr], depth: int = 4) -> Expr | None:
+    """`expr * scale` at no cost at run time, if that can be had."""
+    if uses[expr] > 1 or not depth:
+        return None
+    match expr:
+        case Call("add", (data, Constant(shift))):
+            inner = _scaled(data, scale, uses, depth - 1)
+            return None if inner is None else inner + Constant(shift * scale)
+        case Call(_, (data, Constant(weight))) if (
+            axes := _channel_axes(expr)
+        ) and weight.dtype == scale.dtype:
+            channels = weight.shape[axes[1]]
+            is_per_channel = (
+                scale.ndim >= -axes[0] and scale.size == scale.shape[axes[0]] == channels
+            )
+            if scale.ndim <= expr.ndim and (scale.size == 1 or is_per_channel):
+                return expr.with_attrs(
+                    [data, Constant(weight * scale.reshape(-1, *[1] * (-1 - axes[1])))]
+                )
+    return None
+
+
+@rules.on("multiply")
+def scale_into_weights(call: Call, uses: Counter[Expr]) -> Expr | None:
+    match call.args:
+        case data, Constant(scale) if call.dtype in ("float32", "float64"):
+            # Zero would hide an infinity in the sum, and extremes could overflow the weights.
+            if ((abs(scale) > 1e-12) & (abs(scale) < 1e12)).all():
+                return _scaled(data, scale, uses)
+    return None
+
+
+@rules.on("add")
+def shift_into_bias(call: Call, uses: Counter[Expr]) -> Expr | None:
+    """Only for biases: elsewhere (x + c) - c may be there to round."""
+    match call.args:
+        case Call("add", (Call() as data, Constant(bias))) as inner, Constant(shift) if (
+            uses[inner] <= 1
+        ):
+            if (
+                _channel_axes(data)
+                and bias.size == shift.size > 1
+                and bias.shape[-shift.ndim :] == shift.shape[-bias.ndim :]
+            ):
+                return data + Constant(bias + shift)
+    return None
+
+
+def FoldScaleAxis() -> Pass:
+    return graph_pass("FoldScaleAxis", 2, rules.apply)

@@ -1,0 +1,151 @@
+"""Local rewrites that remove work, or reveal an operator that has a better kernel."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from tvm.ir import type as types
+from tvm.ir.scalar import is_float
+from tvm.ir.transform import Pass
+from tvm.relay import op
+from tvm.relay.expr import Call, Constant, Expr
+from tvm.relay.transform.base import Rules, graph_pass
+
+rules = Rules()
+Uses = Counter[Expr]
+CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
+
+
+def is_exact(expr: Expr) -> bool:
+    """Whether the type says all there is to say about the shape."""
+    return not any(isinstance(size, types.Any) for size in expr.shape)
+
+
+def scalar_value(expr: Expr) -> float | None:
+    return expr.array.item() if isinstance(expr, Constant) and expr.array.size == 1 else None
+
+
+def permutation(transpose: Call) -> list[int]:
+    rank = transpose.ndim
+    return [axis % rank for axis in transpose.attrs.axes or range(rank)[::-1]]
+
+
+def transposed(data: Expr, order: list[int]) -> Expr:
+    """`data` with its axes in this order, merged with a transpose that it comes from."""
+    if isinstance(data, Call) and data.name == "transpose":
+        data, order = data.args[0], [permutation(data)[axis] for axis in order]
+    return data if order == sorted(order) else op.transpose(data, order)
+
+
+@rules.on("transpose")
+def merge_transposes(call: Call, _: Uses) -> Expr | None:
+    """A transpose that moves only axes of size 1 leaves the elements where they are."""
+    (data,), order = call.args, permutation(call)
+    if isinstance(data, Call) and data.name == "transpose":
+        return transposed(data, order)
+    moved = [axis for axis in order if data.shape[axis] != 1]
+    return (
+        op.reshape(data, call.shape, allowzero=True)
+        if moved == sorted(moved) and is_exact(call)
+        else None
+    )
+
+
+@rules.on(Call)
+def merge_reshapes(call: Call, _: Uses) -> Expr | None:
+    if not call.name or not call.op.is_reshape or not is_exact(call):
+        return None
+    match call.args[0]:
+        case data if data.checked_type == call.checked_type:
+            return data
+        case Call(str(), (data,)) as inner if inner.op.is_reshape:
+            return op.reshape(data, call.shape, allowzero=True)
+    return None
+
+
+@rules.on("cast", "broadcast_to", "tile", "nn.pad", "strided_slice")
+def drop_identity(call: Call, _: Uses) -> Expr | None:
+    """These change the type if they change anything, unless they reverse or shift."""
+    first = call.args[0]
+    if first.checked_type != call.checked_type or not (call.name == "cast" or is_exact(call)):
+        return None
+    reverses = any(step != 1 for step in call.attrs.get("strides") or ())
+    shifts = any(width != 0 for pair in call.attrs.get("pad_width", ()) for width in pair)
+    return None if reverses or shifts else first
+
+
+@rules.on("multiply", "divide", "power")
+def drop_unit_operand(call: Call, _: Uses) -> Expr | None:
+    data, other = call.args
+    return data if scalar_value(other) == 1 and data.ndim == call.ndim else None
+
+
+@rules.on("add", "multiply")
+def constant_goes_second(call: Call, _: Uses) -> Expr | None:
+    a, b = call.args
+    return (
+        call.with_attrs([b, a]) if isinstance(a, Constant) and not isinstance(b, Constant) else None
+    )
+
+
+@rules.on(*CONVOLUTIONS)
+def absorb_padding(call: Call, _: Uses) -> Expr | None:
+    match call.args:
+        case Call("nn.pad", (data, value), pad), weight if (
+            pad.pad_mode == "constant" and scalar_value(value) == 0
+        ):
+            widths = dict(zip(call.attrs.data_layout, pad.pad_width, strict=True))
+            spatial = [widths[letter] for letter in "DHW" if letter in widths]
+            extra = [pair[side] for side in (0, 1) for pair in spatial]
+            if widths["N"] == widths["C"] == (0, 0) and all(
+                isinstance(n, int) and n >= 0 for n in extra
+            ):
+                return call.with_attrs([data, weight], padding=np.add(call.attrs.padding, extra))
+    return None
+
+
+def _last_axis_mean(expr: Expr) -> Expr | None:
+    match expr:
+        case Call("mean", (data,), attrs) if attrs.keepdims and not attrs.exclude:
+            return data if attrs.axis in ((-1,), (data.ndim - 1,), -1, data.ndim - 1) else None
+    return None
+
+
+def _squared(expr: Expr | None) -> Expr | None:
+    match expr:
+        case Call("power", (base, exponent)) if (
+            scalar_value(exponent) == 2 and base.ndim == expr.ndim
+        ):
+            return base
+        case Call("multiply", (a, b)) if a is b:
+            return a
+    return None
+
+
+@rules.on("divide")
+def find_layer_norm(call: Call, _: Uses) -> Expr | None:
+    """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), as files before opset 17 spell it."""
+    match call.args:
+        case Call("subtract", (data, mean)) as centered, Call(
+            "sqrt", (Call("add", (variance, epsilon)),)
+        ):
+            matches = (
+                _last_axis_mean(mean) is data and _squared(_last_axis_mean(variance)) is centered
+            )
+            value = scalar_value(epsilon)
+            if (
+                matches
+                and value is not None
+                and call.ndim == data.ndim
+                and isinstance(data.shape[-1], int)
+                and is_float(data.dtype)
+            ):
+                unused = Constant(np.zeros(data.shape[-1], data.dtype))
+                return op.nn.layer_norm(data, unused, unused, -1, value, center=False, scale=False)
+    return None
+
+
+def SimplifyExpr() -> Pass:
+    return graph_pass("SimplifyExpr", 1, rules.apply)

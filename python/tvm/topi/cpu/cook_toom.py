@@ -1,0 +1,71 @@
+"""Winograd's minimal filtering in one dimension: y = A (G g * B d), from interpolation points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import combinations
+
+import attrs
+import numpy as np
+
+from tvm.ir.intrinsics import fma
+from tvm.ir.scalar import PrimExpr
+
+# With the point at infinity these allow six inputs. More would cost a digit of accuracy.
+POINTS = (0, 1, -1, 2, -2)
+MAX_INPUTS = len(POINTS) + 1
+
+
+@attrs.frozen(eq=False)
+class Transforms:
+    outputs: int
+    inputs: int
+    result: np.ndarray  # A
+    weight: np.ndarray  # G
+    data: np.ndarray  # B
+
+
+@cache
+def transforms(outputs: int, taps: int) -> Transforms:
+    inputs = outputs + taps - 1
+    points = np.array(POINTS[: inputs - 1], float)
+
+    def powers(count: int) -> np.ndarray:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    data, scales = np.zeros((inputs, inputs)), np.ones(inputs)
+    for row in range(inputs):
+        roots = np.delete(points, row) if row < len(points) else points
+        data[row, : len(roots) + 1] = np.polynomial.polynomial.polyfromroots(roots)
+        if row < len(points):
+            scales[row] = np.prod(points[row] - roots)
+    return Transforms(outputs, inputs, powers(outputs).T, powers(taps) / scales[:, None], data)
+
+
+def _combination(coefficients: np.ndarray, values: Sequence[PrimExpr]) -> PrimExpr:
+    terms = [(float(c), value) for c, value in zip(coefficients, values, strict=True) if c]
+    (scale, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total *= scale
+    for c, value in rest:
+        total = total + value if c == 1 else total - value if c == -1 else fma(value, c, total)
+    return total
+
+
+def apply_matrix(matrix: np.ndarray, values: Sequence[PrimExpr]) -> list[PrimExpr]:
+    """`matrix @ values`. Opposite points give rows or columns that differ only in signs: share them."""
+
+    def mirrored(a: np.ndarray, b: np.ndarray) -> bool:
+        return bool((abs(a) == abs(b)).all() and (a + b).any() and (a - b).any())
+
+    matrix, values = matrix.copy(), list(values)
+    for i, j in combinations(range(len(values)), 2):
+        if mirrored(a := matrix[:, i].copy(), b := matrix[:, j].copy()):
+            matrix[:, i], matrix[:, j] = (a + b) / 2, (a - b) / 2
+            values[i], values[j] = values[i] + values[j], values[i] - values[j]
+    results = [_combination(row, values) for row in matrix]
+    for i, j in combinations(range(len(matrix)), 2):
+        if mirrored(a := matrix[i], b := matrix[j]):
+            even, odd = _combination((a + b) / 2, values), _combination((a - b) / 2, values)
+            results[i], results[j] = even + odd, even - odd
+    return results

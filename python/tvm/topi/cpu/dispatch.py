@@ -1,0 +1,98 @@
+"""A fused tensor expression in, a CPU kernel out: by a template where one fits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import attrs
+
+from tvm.ir.arith import product, proves, simplify
+from tvm.ir.scalar import HANDLE, Size, Var, itemsize
+from tvm.target.target import Target
+from tvm.te.tensor import Computed, Tensor, dependencies
+from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
+from tvm.topi.convolution import Convolution
+from tvm.topi.cpu import contraction, depthwise, winograd
+from tvm.topi.cpu.kernel import Epilogue, Kernel, widen
+from tvm.topi.matmul import MatrixProduct
+from tvm.topi.shape import Concatenation
+
+
+@attrs.frozen
+class LoweredKernel:
+    """After the context, `function` takes the output, then `tensors`, then `sizes`.
+
+    A tensor is an input, or is derived from constant inputs and must be computed beforehand.
+    """
+
+    function: PrimFunc
+    tensors: tuple[Tensor, ...]
+    sizes: tuple[Var, ...]
+
+
+def _concatenate(k: Kernel, joined: Concatenation, epilogue: Epilogue) -> None:
+    """Copy each part by itself, so that no element has to ask which part it is in."""
+    lanes = k.target.vector_bytes // max(itemsize(epilogue.anchor.dtype), 4)
+    is_last = joined.axis == epilogue.anchor.ndim - 1
+    start: Size = 0
+    for parts in [joined.parts] if is_last else [[part] for part in joined.parts]:
+        with k.tasks(parts[0].shape[:-1], sum(product(part.shape) for part in parts) // 3) as row:
+            for part in parts:
+                for column, mask in k.vectors(part.shape[-1], lanes):
+                    value = widen(
+                        lambda lane, p=part, c=column: k.element(p, [*row, c + lane]), lanes, mask
+                    )  # type: ignore[misc]
+                    place = [*row, column]
+                    place[joined.axis] += start
+                    epilogue.store(place, value, mask)
+                start = simplify(start + part.shape[joined.axis])
+
+
+def _convolve(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
+    if depthwise.applies(conv):
+        depthwise.convolution(k, conv, epilogue)
+    elif k.is_constant(conv.weight) and (
+        plan := winograd.choose(conv, epilogue.anchor.shape, k.target)
+    ):
+        winograd.convolution(k, conv, plan, epilogue)
+    else:
+        contraction.direct_convolution(k, conv, epilogue)
+
+
+_TEMPLATES = {
+    MatrixProduct: contraction.matrix_product,
+    Convolution: _convolve,
+    Concatenation: _concatenate,
+}
+
+
+def _find_anchor(output: Tensor) -> Computed | None:
+    for tensor in dependencies([output]):
+        if isinstance(tensor, Computed) and type(tensor.structure) in _TEMPLATES:
+            is_float32 = all(t.dtype == "float32" for t in (tensor, *tensor.input_tensors))
+            is_empty = any(proves(axis.length == 0) for axis in (*tensor.axis, *tensor.reduce_axis))
+            return tensor if is_float32 and not is_empty else None
+    return None
+
+
+def lower_kernel(
+    output: Tensor,
+    inputs: Sequence[Tensor],
+    constants: Collection[Tensor],
+    target: Target,
+    name: str,
+) -> LoweredKernel:
+    k = Kernel(target, inputs, constants)
+    k.bind_views(output)
+    result = Var("out", HANDLE)
+    out = Buffer(result, output.dtype, output.shape)
+    if anchor := _find_anchor(output):
+        _TEMPLATES[type(anchor.structure)](k, anchor.structure, Epilogue(k, anchor, output, out))  # type: ignore[operator]
+    else:
+        k.compute(output, out)
+    body = k.finish()
+    used = free_variables(body)
+    pointers = [var for var in used if var in k.parameters]
+    sizes = tuple(var for var in used if var.dtype != HANDLE)
+    function = PrimFunc(name, (CONTEXT, result, *pointers, *sizes), body)
+    return LoweredKernel(function, tuple(k.parameters[var] for var in pointers), sizes)

@@ -1,0 +1,170 @@
+"""A vectorized, parallel schedule for any tensor expression, made of the public primitives.
+
+Reductions and shared or costly intermediates are stored and the rest is inlined. When all stored
+stages work row by row, as in softmax and the norms, they run together while a row is in cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from tvm.ir.arith import linear_in, product, proves, ravel, same, unravel
+from tvm.ir.intrinsics import FUNCTIONS
+from tvm.ir.scalar import Apply, PrimExpr, Size, applications, itemsize, substitute
+from tvm.target.target import Target
+from tvm.te.schedule import Schedule, Stage
+from tvm.te.tensor import Axis, Computed, Extern, Tensor, inline, reads
+
+PARALLEL_ELEMENTS = 12_000  # Below this, waking the pool costs more than it saves.
+ENOUGH_TASKS = 512
+ACCUMULATORS = 4  # Vectors in flight, to hide the latency of each addition.
+MAX_UNROLLED = 9
+
+
+def is_costly(expr: PrimExpr) -> bool:
+    return any(node.op in (*FUNCTIONS, "pow", "div") for node in applications(expr))
+
+
+def _domain(tensor: Computed) -> Size:
+    return product(axis.length for axis in (*tensor.axis, *tensor.reduce_axis))
+
+
+def _choose_stored(schedule: Schedule) -> set[Tensor]:
+    stored = {t for t in schedule.tensors if t not in schedule.stage_map or t in schedule.outputs}
+    stored.update(*(t.inputs for t in schedule.tensors if isinstance(t, Extern)))
+    hosts: dict[Tensor, set[Computed]] = {}  # The stored stages that would evaluate each tensor.
+    for stage in reversed(schedule.stages):
+        tensor, mine = stage.op, hosts.get(stage.op, set())
+        repeated = len(mine) > 1 or any(not proves(_domain(h) <= _domain(tensor)) for h in mine)
+        only_moves = isinstance(tensor.body, Apply) and tensor.body.op in ("read", "if_then_else")
+        is_free = only_moves or not tensor.input_tensors
+        if tensor.combiner or (
+            repeated and not is_free and (len(mine) > 1 or is_costly(tensor.body))
+        ):
+            stored.add(tensor)
+        if tensor not in stored:
+            stage.compute_inline()
+        for source in tensor.input_tensors:
+            hosts.setdefault(source, set()).update({tensor} if tensor in stored else mine)
+    return stored
+
+
+def _row_rank(bodies: dict[Computed, PrimExpr], output: Computed) -> int:
+    """How many leading axes all stages share, reading each other at the same position."""
+    for axis in range(output.ndim - 1):
+        for tensor, body in bodies.items():
+            if tensor.ndim <= axis + 1 or not same(tensor.shape[axis], output.shape[axis]):
+                return axis
+            inner = (read for read in reads(body) if read.detail in bodies)
+            is_unit = tensor.shape[axis] == 1
+            if not is_unit and any(
+                len(r.args) <= axis or r.args[axis] is not tensor.axis[axis] for r in inner
+            ):
+                return axis
+    return max(output.ndim - 1, 0)
+
+
+def _positions(body: PrimExpr) -> list[Size]:
+    return [ravel(read.args, read.detail.shape) for read in reads(body)]
+
+
+def _contiguous_tail(axes: Sequence[Axis], body: PrimExpr) -> list[Axis]:
+    """The most trailing axes that can be walked as one loop without dividing its index."""
+    tail = list(axes[-1:])
+    for first in reversed(range(len(axes) - 1)):
+        lengths = [axis.length for axis in axes[first:]]
+        fused = Axis("fused", product(lengths))
+        candidate = substitute(body, dict(zip(axes[first:], unravel(fused, lengths), strict=True)))
+        tests = (node for node in applications(candidate) if node.op == "if_then_else")
+        if any(fused in test.args[0].variables for test in tests) and not same(lengths[0], 1):
+            break
+        if not all(linear_in(position, fused) for position in _positions(candidate)):
+            break
+        tail = list(axes[first:])
+    return tail
+
+
+def _streams(axis: Axis, body: PrimExpr) -> bool:
+    lines = (linear_in(position, axis) for position in _positions(body))
+    return any(line is not None and line[1] == 1 for line in lines)
+
+
+def _vectorize(stage: Stage, axis: Axis, lanes: int, most: int) -> Axis:
+    """Split off an innermost vector loop, of several registers if they divide it. Returns the rest."""
+    length = axis.length
+    width = lanes * most
+    if isinstance(length, int):
+        widths = [
+            lanes * n
+            for n in range(most, 1, -1)
+            if length % (lanes * n) == 0 or length > 16 * lanes * n
+        ]
+        width = max(min([*widths, lanes][0], length), 1)
+    outer, inner = stage.split(axis, width)
+    stage.reorder(*(loop for loop in stage.loops if loop is not inner), inner)
+    stage.vectorize(inner)
+    return outer
+
+
+def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> list[Axis]:
+    """Vectorize after the first `rows` axes. Returns the loops over outputs, outermost first."""
+    tensor = stage.op
+    lanes = target.vector_bytes // max(itemsize(tensor.dtype), 4)
+    spatial = [axis for axis in tensor.axis[rows:] if axis.length != 1]
+    reducing = [axis for axis in tensor.reduce_axis if axis.length != 1]
+    across = bool(spatial) and (
+        not reducing or _streams(spatial[-1], body) or not _streams(reducing[-1], body)
+    )
+    if axes := list(tensor.axis[rows:] if across else tensor.reduce_axis):
+        most = ACCUMULATORS if tensor.combiner else 1 if is_costly(body) else 2
+        _vectorize(stage, stage.fuse(*_contiguous_tail(axes, body)), lanes, most)
+    if across and proves(product(axis.length for axis in reducing) <= MAX_UNROLLED):
+        for axis in reducing:
+            if proves(axis.length > 0, axis.start == 0):
+                stage.unroll(axis)
+    return [loop for loop in stage.loops if not loop.is_reduction and loop not in stage.kinds]
+
+
+def _parallelize(stage: Stage, loops: list[Axis], work: Size) -> None:
+    if loops and not proves(work < PARALLEL_ELEMENTS):
+        count = 1
+        while count < len(loops) and not proves(
+            product(a.length for a in loops[:count]) >= ENOUGH_TASKS
+        ):
+            count += 1
+        # The innermost loop stays out if it can: fusing it would cost a division per vector.
+        if count == len(loops) > 1 and not proves(
+            product(a.length for a in loops[:-1]) < ENOUGH_TASKS // 16
+        ):
+            count -= 1
+        stage.parallel(stage.fuse(*loops[:count]))
+
+
+def schedule_generic(output: Tensor, known: Container[Tensor], target: Target) -> Schedule:
+    schedule = Schedule([output], known)
+    stored = _choose_stored(schedule)
+    bodies = {s.op: inline(s.op.body, stored) for s in schedule.stages if s.op in stored}
+    has_externs = any(isinstance(tensor, Extern) for tensor in schedule.tensors)
+    rows = (
+        _row_rank(bodies, output)
+        if len(bodies) > 1 and isinstance(output, Computed) and not has_externs
+        else 0
+    )
+    if proves(product(output.shape[:rows]) < 2 * target.num_cores):
+        rows = 0
+    work = {
+        tensor: _domain(tensor) * (4 if is_costly(body) else 1) for tensor, body in bodies.items()
+    }
+    for tensor, body in bodies.items():
+        loops = _schedule_inner(schedule[tensor], body, rows, target)
+        if not rows:
+            _parallelize(schedule[tensor], loops, work[tensor])
+    if rows:
+        host = schedule[output]
+        row = host.fuse(*host.loops[:rows])
+        if not proves(sum(work.values()) < PARALLEL_ELEMENTS):
+            host.parallel(row)
+        for tensor in bodies:
+            if tensor is not output:
+                schedule[tensor].compute_at(host, row)
+    return schedule

@@ -1,0 +1,185 @@
+"""What every template builds on: access to fused producers, and the fused epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import attrs
+
+from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, ravel, same, unravel
+from tvm.ir.intrinsics import ramp
+from tvm.ir.scalar import (
+    HANDLE,
+    INDEX,
+    Apply,
+    PrimExpr,
+    Size,
+    Var,
+    apply,
+    as_expr,
+    splat,
+    substitute,
+)
+from tvm.target.target import Target
+from tvm.te.evaluate import Reshaped
+from tvm.te.lower import Lowering
+from tvm.te.tensor import Axis, Computed, Tensor, dependencies, inline, replace_reads
+from tvm.tir.builder import Builder
+from tvm.tir.stmt import Buffer, ForKind, Store
+from tvm.tir.vectorize import Vectorizer
+from tvm.topi.cpu.generic import is_costly, schedule_generic
+from tvm.topi.shape import Transposed
+
+PARALLEL_CYCLES = 4000  # About what two trips through the pool cost.
+
+
+@attrs.frozen(eq=False)
+class Strided:
+    """A tensor in memory whose last axis is contiguous; the others may have any strides."""
+
+    memory: Buffer
+    position: Callable[[Sequence[Size]], Size]
+
+
+class Kernel(Builder):
+    """The kernel language, plus tensors. `constants` are the inputs whose values are known."""
+
+    def __init__(
+        self, target: Target, inputs: Sequence[Tensor], constants: Collection[Tensor]
+    ) -> None:
+        super().__init__()
+        self.target, self.constants = target, set(constants)
+        self.buffers: dict[Tensor, Buffer] = {}
+        self.parameters: dict[Var, Tensor] = {}
+        for tensor in inputs:
+            self.parameter(tensor)
+
+    def parameter(self, tensor: Tensor) -> Buffer:
+        pointer = Var(tensor.name, HANDLE)
+        self.parameters[pointer] = tensor
+        self.buffers[tensor] = Buffer(pointer, tensor.dtype, tensor.shape)
+        return self.buffers[tensor]
+
+    def bind_views(self, output: Tensor) -> None:
+        """A reshaped input is the same memory."""
+        for tensor in dependencies(output.input_tensors, self.buffers):
+            if isinstance(tensor, Computed) and isinstance(tensor.structure, Reshaped):
+                if source := self.buffers.get(tensor.input_tensors[0]):
+                    self.buffers[tensor] = attrs.evolve(source, shape=tensor.shape)
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return all(
+            t in self.constants
+            or (isinstance(t, Computed) and all(isinstance(n, int) for n in t.shape))
+            for t in dependencies([tensor])
+        )
+
+    def compute(self, tensor: Tensor, into: Buffer) -> None:
+        schedule = schedule_generic(tensor, self.buffers.keys() - {tensor}, self.target)
+        Lowering(self, schedule, {**self.buffers, tensor: into}).run()
+
+    def materialize(self, tensor: Tensor) -> Buffer:
+        """`tensor` in memory. If it follows from constants, the compiler computes it once."""
+        if tensor not in self.buffers:
+            if self.is_constant(tensor):
+                return self.parameter(tensor)
+            buffer = self.allocate(tensor.dtype, tensor.shape, tensor.name)
+            self.compute(tensor, buffer)
+            self.buffers[tensor] = buffer
+        return self.buffers[tensor]
+
+    def element(
+        self, tensor: Tensor, indices: Sequence[Size], special: Mapping[Tensor, PrimExpr] = {}
+    ) -> PrimExpr:
+        """One element, in terms of loads. A `special` tensor is replaced by the given expression."""
+
+        def load(read: Apply) -> PrimExpr:
+            return (
+                special[read.detail]
+                if read.detail in special
+                else self.buffers[read.detail][read.args]
+            )
+
+        return replace_reads(inline(tensor[indices], self.buffers.keys() | special.keys()), load)
+
+    def strided(self, tensor: Tensor, linear_axes: int = 1) -> Strided:
+        """Read in place if the last `linear_axes` have fixed strides; otherwise make a copy."""
+        axes = [Axis("i", size) for size in tensor.shape]
+        match self.element(tensor, axes):
+            case Apply("load", (pointer, index)) if index.pure:
+                lines = [linear_in(index, axis) for axis in axes[-linear_axes:]]
+                if all(lines) and (lines[-1][1] == 1 or tensor.shape[-1] == 1):  # type: ignore[index]
+                    return Strided(
+                        Buffer(pointer, tensor.dtype),
+                        lambda i: canonical(substitute(index, dict(zip(axes, i, strict=True)))),
+                    )
+        buffer = self.materialize(tensor)
+        return Strided(buffer, buffer.position)
+
+    @contextmanager
+    def tasks(self, extents: Sequence[Size], cycles: Size) -> Iterator[list[Size]]:
+        """Loop over a grid, in parallel unless the whole of it takes too few `cycles`."""
+        kind = ForKind.SERIAL if proves(cycles < PARALLEL_CYCLES) else ForKind.PARALLEL
+        with self.range(product(extents), "task", kind=kind) as task:
+            yield [
+                self.let(i, "i", n) if n != 1 else 0
+                for i, n in zip(unravel(task, extents), extents, strict=True)
+            ]
+
+    def vectors(
+        self, length: Size, lanes: int, first: Size = 0, stop: Size | None = None
+    ) -> Iterator[tuple[Size, PrimExpr | None]]:
+        """Loop over `length` elements a vector at a time, giving its start and, at the tail, a mask."""
+        with self.range(
+            ceil_div(length, lanes) if stop is None else stop, "vector", start=first
+        ) as vector:
+            for is_whole in self.cases(
+                True if same(length % lanes, 0) else vector < length // lanes
+            ):
+                yield (
+                    vector * lanes,
+                    None if is_whole else ramp(0, 1, lanes) < as_expr(length % lanes, INDEX),
+                )
+
+
+def widen(scalar: Callable[[Var], PrimExpr], lanes: int, mask: PrimExpr | None) -> PrimExpr:
+    """The vector whose element `lane` is `scalar(lane)`."""
+    lane = Var("lane", extent=lanes)
+    return splat(Vectorizer(lane, mask).expr(scalar(lane)), lanes)
+
+
+class Epilogue:
+    """Everything fused after `anchor`: a template hands it finished vectors, by logical index.
+
+    Fusion only adds operators that keep the order of elements, and transposes that everything
+    passes through, so any one path from the anchor says where an element ends up.
+    """
+
+    def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Buffer) -> None:
+        self.k, self.anchor, self.output, self.out = k, anchor, output, out
+        self._path: list[Computed] = [anchor]
+        for tensor in dependencies([output], k.buffers):
+            if isinstance(tensor, Computed) and self._path[-1] in tensor.input_tensors:
+                self._path.append(tensor)
+        sample = k.element(
+            output, [Axis("i", size) for size in output.shape], {anchor: Var("x", anchor.dtype)}
+        )
+        self.is_costly = is_costly(sample)
+
+    def _destination(self, indices: Sequence[Size]) -> Sequence[Size]:
+        for source, tensor in zip(self._path, self._path[1:], strict=False):
+            if isinstance(tensor.structure, Transposed):
+                indices = [indices[axis] for axis in tensor.structure.axes]
+            elif tensor.shape != source.shape:
+                indices = unravel(ravel(indices, source.shape), tensor.shape)
+        return indices
+
+    def store(self, indices: Sequence[Size], value: PrimExpr, mask: PrimExpr | None = None) -> None:
+        """`value` holds the anchor's elements from `indices` on, along the last axis."""
+        lane = Var("lane", extent=value.lanes)
+        place = self._destination([*indices[:-1], indices[-1] + lane])
+        stand_in = apply("anchor", (lane,), value.dtype)
+        result = self.k.element(self.output, place, {self.anchor: stand_in})
+        scalar = Store(self.out.data, as_expr(self.out.position(place), INDEX), result)
+        self.k.emit(*Vectorizer(lane, mask, {stand_in: self.k.let(value)}).block((scalar,)))

@@ -1,0 +1,183 @@
+"""The register tile of a matrix product, which every contraction is built from.
+
+A tile is a few rows by a few vectors of totals. Each step broadcasts one element of each row of A,
+read where it lies, against one line of a *panel*: a strip of B as wide as the tile, stored in the
+order in which it is read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import attrs
+
+from tvm.ir.arith import ceil_div, ravel, same, simplify
+from tvm.ir.intrinsics import fma
+from tvm.ir.scalar import PrimExpr, Size, const, maximum, minimum, splat
+from tvm.target.target import Target
+from tvm.te.tensor import Tensor, compute
+from tvm.tir.builder import Builder
+from tvm.tir.stmt import Buffer
+from tvm.topi.slicing import pad_constant
+
+FLOAT_BYTES = 4
+LINE = 16  # Floats in a cache line.
+FMA_PORTS, FMA_LATENCY, LOAD_PORTS = 2, 4, 2
+MAX_ROWS = 8  # Each row may need an address register.
+UNROLL = 4
+TYPICAL_SIZE = 192  # What the cost models assume of a size that is not known yet.
+
+
+def estimate(size: Size) -> int:
+    size = simplify(size)
+    return max(size, 1) if isinstance(size, int) else TYPICAL_SIZE
+
+
+def step_cycles(rows: int, vectors: int) -> float:
+    """One step of a tile. Loads cost a little even when hidden, and the panel's come from level 2."""
+    bound = max(rows * vectors / FMA_PORTS, (rows + vectors) / LOAD_PORTS, FMA_LATENCY)
+    return bound + 0.02 * rows + 0.15 * vectors
+
+
+@attrs.frozen
+class Tiling:
+    """Covers `rows` by `columns`. With a fixed number of rows, tile heights differ by at most one."""
+
+    rows: Size
+    columns: Size
+    height: int
+    vectors: int
+    lanes: int
+
+    @staticmethod
+    def choose(rows: Size, columns: Size, target: Target) -> Tiling:
+        lanes = target.vector_bytes // FLOAT_BYTES
+        while lanes > 4 and estimate(columns) <= lanes // 2:
+            lanes //= 2
+        options = []
+        for vectors in range(1, 9):
+            # Registers hold the totals, a line of the panel and a broadcast; one row needs no line.
+            most = max(min((target.registers - 1) // vectors - 1, MAX_ROWS), 1)
+            height = -(-rows // -(-rows // most)) if isinstance(rows, int) else most
+            options.append(Tiling(rows, columns, height, vectors, lanes))
+        return min(options, key=lambda tiling: tiling.cycles)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def panels(self) -> Size:
+        return ceil_div(self.columns, self.width)
+
+    @property
+    def tiles(self) -> Size:
+        """How many tiles cover one panel."""
+        return ceil_div(self.rows, self.height)
+
+    @property
+    def cycles(self) -> float:
+        """For one step of all tiles."""
+        rows = estimate(self.rows)
+        tiles = -(-rows // self.height)
+        short = tiles * self.height - rows if isinstance(self.rows, int) else 0
+        column = (tiles - short) * step_cycles(self.height, self.vectors) + short * step_cycles(
+            self.height - 1, self.vectors
+        )
+        return column * -(-estimate(self.columns) // self.width)
+
+    @property
+    def _tall_tiles(self) -> Size:
+        return (
+            simplify(self.rows - self.tiles * (self.height - 1))
+            if isinstance(self.rows, int)
+            else self.tiles
+        )
+
+    def first_row(self, tile: Size) -> Size:
+        if same(self._tall_tiles, self.tiles):
+            return tile * self.height
+        return tile * self.height - maximum(tile - self._tall_tiles, 0)
+
+    def heights(self, k: Builder, tile: Size) -> Iterator[tuple[Size, int]]:
+        """Write code for each height that `tile` may have. Gives its first row and the height."""
+        for is_tall in k.cases(same(self._tall_tiles, self.tiles) or tile < self._tall_tiles):
+            height = self.height - (not is_tall)
+            first = tile * height + (0 if is_tall else self._tall_tiles)
+            bound = self.rows - height + 1 if isinstance(self.rows, int) else self.rows
+            yield k.let(first, "row", bound), height
+
+    def row(self, k: Builder, first: Size, offset: Size) -> Size:
+        """With an unknown number of rows, the last tile repeats the last row."""
+        if isinstance(self.rows, int):
+            return first + offset
+        return k.let(minimum(first + offset, self.rows - 1), "row", self.rows)
+
+    def pack(self, b: Tensor, depth_axes: int = 1) -> Tensor:
+        """b[..., *depth, N] as [..., panels, *depth, width], with zeros past the last column."""
+        spare = simplify(self.panels * self.width - self.columns)
+        padded = pad_constant(b, [*[(0, 0)] * (b.ndim - 1), (0, spare)])
+        batch = b.ndim - 1 - depth_axes
+        return compute(
+            [*b.shape[:batch], self.panels, *b.shape[batch:-1], self.width],
+            lambda *i: padded[*i[:batch], *i[batch + 1 : -1], i[batch] * self.width + i[-1]],
+            "packed",
+        )
+
+
+@attrs.frozen
+class Prefetch:
+    """Fetch `rate` floats from `start` on for each step, while the tile is being computed."""
+
+    start: Buffer
+    rate: int
+
+    @staticmethod
+    def share(
+        k: Builder, upcoming: Buffer, tile: Size, tiles: int, steps: Size, width: int
+    ) -> Prefetch:
+        """One tile's part of the next panel, when `tiles` tiles use each panel."""
+        rate = -(-width // tiles)
+        return Prefetch(k.view(upcoming, tile * steps * rate), rate)
+
+
+def multiply(
+    k: Builder,
+    tiling: Tiling,
+    rows: Sequence[Buffer],
+    depth: Sequence[tuple[Size, Size]],
+    panel: Buffer,
+    prefetch: Prefetch | None = None,
+) -> list[list[PrimExpr]]:
+    """One tile's totals. `depth` has the (extent, stride in A) of each summed axis, outermost first."""
+    lanes, width = tiling.lanes, tiling.width
+    totals = [[k.local(splat(const(0.0), lanes)) for _ in range(tiling.vectors)] for _ in rows]
+    *outer, (run, stride) = depth
+    with ExitStack() as stack:
+        point = [stack.enter_context(k.range(extent, "tap")) for extent, _ in outer]
+        start = sum(index * step for index, (_, step) in zip(point, outer, strict=True))
+        done = ravel(point, [extent for extent, _ in outer]) * run
+
+        def step(r: Size) -> None:
+            line = [
+                k.let(panel.vector(simplify((done + r) * width + j * lanes), lanes))
+                for j in range(tiling.vectors)
+            ]
+            for row, sums in zip(rows, totals, strict=True):
+                a = k.let(splat(row[simplify(start + r * stride)], lanes))
+                for b, total in zip(line, sums, strict=True):
+                    total.set(fma(a, b, total.value))
+
+        unroll = next((n for n in (UNROLL, 3, 2) if same(run % n, 0)), 2)
+        with k.range(run // unroll, "k") as block:
+            for offset in range(0, unroll * prefetch.rate, LINE) if prefetch else ():
+                assert prefetch
+                k.prefetch(
+                    prefetch.start, simplify((done + block * unroll) * prefetch.rate + offset)
+                )
+            for offset in range(unroll):
+                step(block * unroll + offset)
+        with k.range(run, "k", start=run // unroll * unroll) as r:
+            step(r)
+    return [[k.let(total.value) for total in sums] for sums in totals]
