@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tvm.ir.scalar import HANDLE, PrimExpr, Var, cast, itemsize
+from tvm.ir.scalar import HANDLE, Apply, Const, PrimExpr, Var, apply, cast, itemsize
 from tvm.runtime.abi import ALIGNMENT
 from tvm.target.llvm.values import ModuleText, ValueWriter, llvm_type, stored, type_of
 from tvm.target.target import Target
@@ -29,7 +29,7 @@ from tvm.tir.stmt import (
 
 
 class FunctionWriter(ValueWriter):
-    """`distinct` holds the pointers whose memory no other parameter writes or, if it does, reads."""
+    """What a pointer in `distinct` reaches, if it is written, no other parameter reaches."""
 
     def __init__(self, module: ModuleText, name: str, distinct: Iterable[Var]) -> None:
         super().__init__(module)
@@ -105,6 +105,19 @@ class FunctionWriter(ValueWriter):
     def _store(
         self, base: PrimExpr, index: PrimExpr, value: PrimExpr, mask: PrimExpr | None
     ) -> None:
+        match mask:
+            case Apply("lt", (Apply("ramp", (Const(a), Const(1))), Apply("splat", (Const(b),)))):
+                if index.lanes == 1:  # Masked stores are slow on AMD, and narrow ones are not.
+                    count = min(max(b - a, 0), value.lanes)
+                    for width in (
+                        1 << bit for bit in range(count.bit_length()) if count >> bit & 1
+                    ):
+                        first = count & -2 * width
+                        piece = apply(
+                            "part" if width > 1 else "extract", (value,), value.dtype, width, first
+                        )
+                        self._store(base, index + first, piece, None)
+                    return
         data, pointer = self.typed(value), self.pointer(base, index, value.dtype)
         if mask is None and index.lanes == 1:
             self.do(f"store {data}, {pointer}, align {itemsize(value.dtype)}")
@@ -118,9 +131,12 @@ class FunctionWriter(ValueWriter):
     def _loop(self, loop: For) -> None:
         start, stop = self.value(loop.start), self.value(loop.stop)
         inside, latch, end = self.fresh("loop"), self.fresh("latch"), self.fresh("end")
-        self.do(
-            f"br i1 {self.compute(f'icmp slt i64 {start}, {stop}')}, label %{inside}, label %{end}"
-        )
+
+        def enter_if_below(index: str) -> None:
+            is_below = self.compute(f"icmp slt i64 {index}, {stop}")
+            self.do(f"br i1 {is_below}, label %{inside}, label %{end}")
+
+        enter_if_below(start)
         before, following = self.label, self.fresh("%next")
         self.start(inside)
         with self.scope():
@@ -130,9 +146,7 @@ class FunctionWriter(ValueWriter):
         self.do(f"br label %{latch}")
         self.start(latch)
         self.do(f"{following} = add nsw i64 {index}, 1")
-        self.do(
-            f"br i1 {self.compute(f'icmp slt i64 {following}, {stop}')}, label %{inside}, label %{end}"
-        )
+        enter_if_below(following)
         self.start(end)
 
     def _launch(self, loop: For) -> None:

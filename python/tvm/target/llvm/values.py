@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from tvm.error import UnsupportedError
 from tvm.ir.arith import proves
-from tvm.ir.intrinsics import FUNCTIONS, ROUNDINGS, identity
+from tvm.ir.intrinsics import FUNCTIONS, ROUNDINGS, identity, reinterpret
 from tvm.ir.scalar import (
     COMPARISONS,
     HANDLE,
@@ -170,7 +170,8 @@ class ValueWriter:
                 self.value(arg)
             return simpler
         if handler := getattr(self, f"_{op}", None):
-            return handler(node)  # type: ignore[no-any-return]
+            result: str | PrimExpr = handler(node)
+            return result
         if op in COMPARISONS:
             return self._compare(op, *args)
         if op in (*ROUNDINGS, *_INTRINSICS, "sqrt", "copysign"):
@@ -202,12 +203,23 @@ class ValueWriter:
         elif op in ("div", "mod"):
             return self._divide(sign + ("div" if op == "div" else "rem"), a, b)
         elif op in ("shl", "shr"):
-            name = op if op == "shl" else "ashr" if sign == "s" else "lshr"
-            shifted = self.compute(f"{name} {self.typed(a)}, {self.value(b)}")
-            return self.compute(f"freeze {type_of(a)} {shifted}")
+            return self._shift(op, a, b)
         else:
             name = "or" if (op, a.dtype) == ("add", "bool") else op
         return self.compute(f"{name} {self.typed(a)}, {self.value(b)}")
+
+    def _shift(self, op: str, a: PrimExpr, b: PrimExpr) -> str:
+        """A negative count, or one beyond the width, shifts every bit out, as in NumPy."""
+        bits = 1 if a.dtype == "bool" else 8 * itemsize(a.dtype)
+        name = op if op == "shl" else "ashr" if is_signed(a.dtype) else "lshr"
+        if isinstance(count := _uniform(b), Const) and 0 <= count.value < bits:
+            return self.compute(f"{name} {self.typed(a)}, {self.value(b)}")
+        fits = (b >= 0) & (b < bits)
+        result = self.compute(f"{name} {self.typed(a)}, {self.value(select(fits, b, bits - 1))}")
+        if name == "ashr":
+            return result
+        kind = type_of(a)
+        return self.compute(f"select {self.typed(fits)}, {kind} {result}, {kind} zeroinitializer")
 
     def _extremum(self, op: str, a: PrimExpr, b: PrimExpr) -> str | PrimExpr:
         """x86's instruction gives its second operand if either is NaN, as this select does."""
@@ -220,12 +232,7 @@ class ValueWriter:
             return result
         bits = f"int{8 * itemsize(a.dtype)}"  # All ones is a NaN.
         poison = select(b != b, const(-1, bits), 0)  # noqa: PLR0124
-        return apply(
-            "reinterpret",
-            (apply("reinterpret", (result,), bits, a.lanes) | poison,),
-            a.dtype,
-            a.lanes,
-        )
+        return reinterpret(reinterpret(result, bits) | poison, a.dtype)
 
     def _divide(self, instruction: str, a: PrimExpr, b: PrimExpr) -> str:
         """Never traps: a zero divisor gives 0, and the lowest integer over -1 wraps."""
@@ -305,6 +312,19 @@ class ValueWriter:
             result = self.compute(f"insertelement {kind} {result}, {self.typed(arg)}, i32 {lane}")
         return result
 
+    def _join(self, node: Apply) -> str:
+        """Two vectors of one length, end to end."""
+        return self._shuffle(node.args[0], node.args[1], range(node.lanes))
+
+    def _part(self, node: Apply) -> str:
+        """The lanes from `detail` on."""
+        (whole,) = node.args
+        return self._shuffle(whole, whole, range(node.detail, node.detail + node.lanes))
+
+    def _shuffle(self, a: PrimExpr, b: PrimExpr, lanes: range) -> str:
+        order = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.compute(f"shufflevector {self.typed(a)}, {self.typed(b)}, {order}")
+
     def _extract(self, node: Apply) -> str:
         return self.compute(f"extractelement {self.typed(node.args[0])}, i32 {node.detail}")
 
@@ -357,9 +377,8 @@ class ValueWriter:
         return self.compute(f"atomicrmw {node.detail} {operands} seq_cst")
 
     def _prefetch(self, node: Apply) -> str:
-        self.do(
-            f"call void @llvm.prefetch({self.typed(node.args[0])}, i32 0, i32 {4 - node.detail}, i32 1)"
-        )
+        address, locality = self.typed(node.args[0]), 4 - node.detail
+        self.do(f"call void @llvm.prefetch({address}, i32 0, i32 {locality}, i32 1)")
         return "0"
 
     def _pause(self, node: Apply) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import attrs
 
@@ -11,13 +12,19 @@ from tvm.ir.scalar import PrimExpr, Size, minimum
 from tvm.te.tensor import Axis, Tensor, compute
 from tvm.tir.stmt import Buffer
 from tvm.topi.convolution import Convolution
-from tvm.topi.cpu.kernel import Epilogue, Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, Prefetch, Tiling, estimate, multiply
+from tvm.topi.cpu.epilogue import Epilogue
+from tvm.topi.cpu.kernel import Kernel
+from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Prefetch, Tiling, estimate, multiply
 from tvm.topi.elementwise import broadcast_indices
 from tvm.topi.matmul import MatrixProduct
+from tvm.topi.shape import view
+from tvm.topi.window import WindowAxis
 
 Indices = Sequence[Size]
-TASKS_PER_CORE = 6
+TASKS_PER_CORE, COARSE_TASKS_PER_CORE = 6, 32
+# Tiles in a block. With fewer, rereading B costs more than reading A from beyond level 2.
+MIN_BLOCK, MAX_BLOCK = 12, 32
+STREAM_AHEAD = 1024  # Floats to prefetch ahead in a B that is read just once.
 import os
 
 TUNE = lambda name, default: float(os.environ.get(name, default))
@@ -25,15 +32,22 @@ TUNE = lambda name, default: float(os.environ.get(name, default))
 
 @attrs.frozen
 class Problem:
-    """For each batch index, A[rows, depth] times b[depth, columns]."""
+    """For each batch index and group, A[rows, depth] times b[depth, columns].
+
+    The result's indices are those of the batch and the row, and then the groups' columns in turn.
+    """
 
     batch: Indices
     rows: Indices
     a: Buffer
-    a_position: Callable[[Indices, Indices, Indices], Size]  # Of batch, row and depth indices.
-    b: Tensor  # Axes that broadcast to the batch, then depth, then columns.
+    a_position: Callable[[Indices, Indices], Size]  # Of batch and row indices, and depth indices.
+    b: Tensor  # Axes that broadcast to the batch, then the group, the depth and the column.
     depth_rank: int
-    destination: Callable[[Indices, Indices, Size], Indices]  # Of batch, row and column indices.
+    group_stride: Size = 0  # In A.
+
+    @property
+    def groups(self) -> Size:
+        return self.b.shape[-2 - self.depth_rank]
 
     @property
     def depth(self) -> Indices:
@@ -42,7 +56,7 @@ class Problem:
     def depth_loops(self) -> list[tuple[Size, Size]]:
         """The (extent, stride) of each summed axis, with neighbours joined where A is contiguous."""
         axes = [Axis("r", extent) for extent in self.depth]
-        position = self.a_position([0] * len(self.batch), [0] * len(self.rows), axes)
+        position = self.a_position([0] * len([*self.batch, *self.rows]), axes)
         loops: list[tuple[Size, Size]] = []
         for axis in (axis for axis in axes if axis.length != 1):
             line = linear_in(position, axis)
@@ -58,18 +72,18 @@ def _blocking(k: Kernel, problem: Problem, tiling: Tiling) -> tuple[int, bool]:
     If B fits in cache, a task is one tile's rows against all of it, and A and the output stream.
     Otherwise a task is one panel against a block of rows that stays in cache, and B streams.
     """
+    cores, room = k.target.num_cores, k.target.cache_bytes // 2
     depth_bytes = estimate(product(problem.depth)) * FLOAT_BYTES
     tiles, batch = estimate(tiling.tiles), estimate(product(problem.batch))
-    b_fits = depth_bytes * estimate(tiling.columns) <= k.target.cache_bytes * TUNE("BFIT", 0.5)
-    if b_fits and tiles * batch >= TASKS_PER_CORE * k.target.num_cores:
+    panels = estimate(problem.groups * tiling.panels)
+    # Whole rows make coarse tasks: there have to be many, or the threads finish unevenly.
+    is_even = tiles * batch >= COARSE_TASKS_PER_CORE * cores or panels == 1
+    shares_lines = problem.groups != 1 and estimate(tiling.columns) % LINE != 0
+    if shares_lines or (is_even and depth_bytes * panels * tiling.width <= room):
         return 1, True
-    most = max(
-        int(k.target.cache_bytes * TUNE("AFIT", 0.5)) // (depth_bytes * tiling.height),
-        int(TUNE("MINT", 8)),
-    )
-    wanted = -(-TASKS_PER_CORE * k.target.num_cores // (batch * estimate(tiling.panels)))
-    blocks = min(max(-(-tiles // min(most, 32)), wanted), tiles)
-    return -(-tiles // blocks), False
+    most = min(max(room // (depth_bytes * tiling.height), MIN_BLOCK), MAX_BLOCK)
+    wanted = -(-TASKS_PER_CORE * cores // (batch * panels))
+    return -(-tiles // min(max(-(-tiles // most), wanted), tiles)), False
 
 
 def _finish_tile(
@@ -78,97 +92,80 @@ def _finish_tile(
     epilogue: Epilogue,
     totals: list[list[PrimExpr]],
     panel: Size,
-    place: Callable[[Size], Callable[[Size], Indices]],
+    place: Callable[[Size, Size], Indices],
 ) -> None:
-    """Pass a tile to the epilogue: from registers if that is little code, else in a loop."""
-    lanes, columns = tiling.lanes, tiling.columns
-    is_whole = same(columns % tiling.width, 0) or panel < columns // tiling.width
-    for direct in k.cases(not epilogue.is_costly and is_whole):
-        if direct:
-            whole = k.let(panel, "panel", columns // tiling.width)
-            for i, row in enumerate(totals):
-                at = place(i)
-                for j, total in enumerate(row):
-                    epilogue.store(at(whole * tiling.width + j * lanes), total)
+    """`place` gives the result's indices for a row of the tile and a column of the product."""
+    lanes, columns, width = tiling.lanes, tiling.columns, tiling.width
+    for is_whole in k.cases(same(columns % width, 0) or panel < columns // width):
+        if is_whole:
+            column = k.let(panel, "panel", columns // width) * width
+            epilogue.store_tile(totals, partial(place, column))
             continue
-        spilled = k.allocate("float32", [len(totals), tiling.width], "tile")
-        for i, row in enumerate(totals):
-            for j, total in enumerate(row):
-                k.store(spilled, [i, j * lanes], total)
-        first = panel * tiling.vectors
-        with k.range(len(totals), "row") as offset:
-            at = place(offset)
-            stop = minimum(first + tiling.vectors, ceil_div(columns, lanes))
-            for column, mask in k.vectors(columns, lanes, first, stop):
-                epilogue.store(
-                    at(column), spilled.vector([offset, column - first * lanes], lanes), mask
-                )
+        spilled, first = epilogue.spill(totals), columns // width * tiling.vectors
+        with k.range(len(totals), "row") as row:
+            for column, mask in k.vectors(columns, lanes, first):
+                value = spilled.vector([row, column - first * lanes], lanes)
+                epilogue.store(place(column, row), value, mask)
 
 
 def _contract(k: Kernel, problem: Problem, epilogue: Epilogue) -> None:
     tiling = Tiling.choose(product(problem.rows), problem.b.shape[-1], k.target)
     packed = k.materialize(tiling.pack(problem.b, problem.depth_rank))
-    b_batch = problem.b.shape[: -1 - problem.depth_rank]
-    steps, loops = product(problem.depth), problem.depth_loops()
-    block, all_panels = _blocking(k, problem, tiling)
-    grid = [*problem.batch, ceil_div(tiling.tiles, block), 1 if all_panels else tiling.panels]
-    cycles = product([*problem.batch, tiling.tiles, tiling.panels, steps + 8, tiling.height])
-    with (
-        k.tasks(grid, cycles) as (*batch, row_block, first_panel),
-        k.range(minimum(tiling.tiles - row_block * block, block), "tile") as tile,
+    steps, origin = product(problem.depth), [0] * problem.depth_rank
+    most, all_panels = _blocking(k, problem, tiling)
+    blocks, panels = ceil_div(tiling.tiles, most), simplify(problem.groups * tiling.panels)
+
+    def write_tile(
+        batch: Indices, first_row: Size, height: int, first_panel: Size, share: tuple[Size, Size]
+    ) -> None:
+        def row_indices(offset: Size) -> Indices:
+            return [*batch, *unravel(tiling.row(k, first_row, offset), problem.rows)]
+
+        def place(column: Size, offset: Size) -> Indices:
+            return [*row_indices(offset), group * tiling.columns + column]
+
+        rows = [
+            k.view(problem.a, problem.a_position(row_indices(i), origin)) for i in range(height)
+        ]
+        b_batch = broadcast_indices(
+            problem.b.shape[: -2 - problem.depth_rank], batch, problem.batch
+        )
+        with k.range(panels if all_panels else 1, "panel") as turn:
+            group, panel = (
+                (0, first_panel + turn)
+                if problem.groups == 1
+                else unravel(first_panel + turn, [problem.groups, tiling.panels])
+            )
+            b = k.view(packed, [*b_batch, group, panel, *origin, 0])
+            ahead = k.view(b, STREAM_AHEAD if tiling.tiles == 1 else steps * tiling.width)
+            prefetch = None if all_panels else Prefetch.share(k, ahead, *share, steps, tiling.width)
+            group_rows = [k.view(row, group * problem.group_stride) for row in rows]
+            totals = multiply(k, tiling, group_rows, problem.depth_loops(), b, prefetch)
+            _finish_tile(k, tiling, epilogue, totals, panel, place)
+
+    cycles = product([*problem.batch, tiling.tiles, panels, steps + 8, tiling.height])
+    with k.tasks([*problem.batch, blocks, 1 if all_panels else panels], cycles) as (
+        *batch,
+        block,
+        first_panel,
     ):
-        for first_row, height in tiling.heights(k, row_block * block + tile):
-
-            def row_indices(offset: Size, first: Size = first_row) -> Indices:
-                return unravel(tiling.row(k, first, offset), problem.rows)
-
-            def place(offset: Size) -> Callable[[Size], Indices]:
-                row = row_indices(offset)
-                return lambda column: problem.destination(batch, row, column)
-
-            origin = [0] * problem.depth_rank
-            rows = [
-                k.view(problem.a, problem.a_position(batch, row_indices(i), origin))
-                for i in range(height)
-            ]
-            with k.range(
-                first_panel + (tiling.panels if all_panels else 1), "panel", start=first_panel
-            ) as panel:
-                b = k.view(
-                    packed, [*broadcast_indices(b_batch, batch, problem.batch), panel, *origin, 0]
-                )
-                upcoming = k.view(b, steps * tiling.width)
-                prefetch = (
-                    None
-                    if all_panels
-                    else Prefetch.share(k, upcoming, tile, block, steps, tiling.width)
-                )
-                totals = multiply(k, tiling, rows, loops, b, prefetch)
-                _finish_tile(k, tiling, epilogue, totals, panel, place)
+        first, stop = (block, block + 1) if most == 1 else tiling.block(k, block, blocks)
+        with k.range(stop, "tile", start=first) as tile:
+            share = (tile - first, most if isinstance(tiling.rows, int) else stop - first)
+            for first_row, height in tiling.heights(k, tile):
+                write_tile(batch, first_row, height, first_panel, share)
 
 
 def matrix_product(k: Kernel, operands: MatrixProduct, epilogue: Epilogue) -> None:
     """When all of A meets the same matrix, its leading axes are just more rows."""
     a, b, leading = k.strided(operands.a), operands.b, epilogue.anchor.shape[:-1]
     split = 0 if all(size == 1 for size in b.shape[:-2]) else len(leading) - 1
-    if not split and b.ndim > 2:
-        b = compute(b.shape[-2:], lambda r, n: operands.b[*[0] * (operands.b.ndim - 2), r, n])
+    b = view(b, [*b.shape[: -2 if split else 0], 1, *b.shape[-2:]])
 
-    def a_position(batch: Indices, row: Indices, depth: Indices) -> Size:
-        return a.position(
-            [*broadcast_indices(operands.a.shape[:-1], [*batch, *row], leading), *depth]
-        )
+    def a_position(row: Indices, depth: Indices) -> Size:
+        return a.position([*broadcast_indices(operands.a.shape[:-1], row, leading), *depth])
 
-    problem = Problem(
-        leading[:split],
-        leading[split:],
-        a.memory,
-        a_position,
-        b,
-        1,
-        lambda batch, row, n: [*batch, *row, n],
-    )
-    _contract(k, problem, epilogue)
+    _contract(k, Problem(leading[:split], leading[split:], a.memory, a_position, b, 1), epilogue)
 
 
 def direct_convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
@@ -181,20 +178,10 @@ def direct_convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None
         lambda g, *i: conv.weight[*i[:-1], g * columns + i[-1]],
     )
 
-    def a_position(group: Indices, pixel: Indices, tap: Indices) -> Size:
-        point = [
-            axis.source(x, t) + axis.before
-            for axis, x, t in zip(conv.window, pixel[1:], tap, strict=False)
-        ]
-        return data.position([pixel[0], *point, group[0] * depth + tap[-1]])
+    def a_position(pixel: Indices, tap: Indices) -> Size:
+        point = map(WindowAxis.source, conv.window, pixel[1:], tap)
+        padded = (x + axis.before for x, axis in zip(point, conv.window, strict=True))
+        return data.position([pixel[0], *padded, tap[-1]])
 
-    problem = Problem(
-        [conv.groups],
-        epilogue.anchor.shape[:-1],
-        data.memory,
-        a_position,
-        b,
-        len(taps) + 1,
-        lambda group, pixel, n: [*pixel, group[0] * columns + n],
-    )
-    _contract(k, problem, epilogue)
+    pixels = epilogue.anchor.shape[:-1]
+    _contract(k, Problem([], pixels, data.memory, a_position, b, len(taps) + 1, depth), epilogue)

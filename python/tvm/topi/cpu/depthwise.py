@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from tvm.ir.arith import canonical, ceil_div, product, simplify
+from tvm.ir.arith import canonical, ceil_div, product, proves, simplify
 from tvm.ir.intrinsics import fma
 from tvm.ir.scalar import PrimExpr, Size, const, minimum, splat
 from tvm.tir.stmt import load
 from tvm.topi.convolution import Convolution
-from tvm.topi.cpu.kernel import Epilogue, Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, estimate
+from tvm.topi.cpu.epilogue import Epilogue
+from tvm.topi.cpu.kernel import Kernel
+from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, estimate
 from tvm.topi.cpu.contraction import TUNE
 
 MAX_STRIP = 8
@@ -36,6 +37,7 @@ class _Writer:
         self.k, self.conv, self.epilogue = k, conv, epilogue
         self.data, self.weight = k.strided(conv.data), k.materialize(conv.weight)
         self.lanes = k.target.vector_bytes // FLOAT_BYTES
+        self.is_large = not proves(product(conv.data.shape) * FLOAT_BYTES <= k.target.cache_bytes)
 
     def strip(
         self,
@@ -72,6 +74,15 @@ class _Writer:
                 )
                 for tap in range(estimate(last.size))
             ]
+            if self.is_large and outer and TUNE("DWP", 1):
+                # Rows that no earlier output row has read: fetch the next strip's share of them.
+                advance = length * last.stride
+                ahead = self.data.position(
+                    [row[0], *point, last.source(left, 0) + advance + last.span - last.stride, 0]
+                )
+                with k.if_(taps[-1] >= outer[-1].size - outer[-1].stride):
+                    for line in range(0, advance * lanes, LINE):
+                        k.prefetch(self.data.memory, simplify(ahead + c * advance + line))
             for offset in sorted(uses):
                 source = simplify(last.source(left, 0) + offset)
                 with k.if_(inside or (source >= 0) & (source < width)):
@@ -79,29 +90,12 @@ class _Writer:
                     value = k.let(load(self.data.memory.data, position, "float32", lanes, mask))
                     for x, tap in uses[offset]:
                         totals[x].set(fma(value, weights[tap], totals[x].value))
-        self._finish(row, left, [total.value for total in totals], c, mask, inside)
-
-    def _finish(
-        self,
-        row: Sequence[Size],
-        left: Size,
-        totals: list[PrimExpr],
-        c: Size,
-        mask: PrimExpr | None,
-        inside: bool,
-    ) -> None:
-        k, width = self.k, self.epilogue.anchor.shape[-2]
-        if not self.epilogue.is_costly and (inside or isinstance(left + width, int)):
-            for x, total in enumerate(totals):
-                self.epilogue.store([*row, left + x, c], total, mask)
-            return
-        spilled = k.allocate("float32", [len(totals), self.lanes], "strip")
-        for x, total in enumerate(totals):
-            k.store(spilled, [x, 0], total)
-        with k.range(minimum(width - left, len(totals)), "x") as offset:
-            self.epilogue.store(
-                [*row, left + offset, c], spilled.vector([offset, 0], self.lanes), mask
-            )
+        count = (
+            length if inside else simplify(minimum(self.epilogue.anchor.shape[-2] - left, length))
+        )
+        self.epilogue.store_tile(
+            [[total.value] for total in totals], lambda x: [*row, left + x, c], mask, count
+        )
 
 
 def convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:

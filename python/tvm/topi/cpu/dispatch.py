@@ -13,7 +13,8 @@ from tvm.te.tensor import Computed, Tensor, dependencies
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import contraction, depthwise, winograd
-from tvm.topi.cpu.kernel import Epilogue, Kernel, widen
+from tvm.topi.cpu.epilogue import Epilogue
+from tvm.topi.cpu.kernel import Kernel, widen
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import Concatenation
 

@@ -96,8 +96,8 @@ def _vectorize(stage: Stage, axis: Axis, lanes: int, most: int) -> Axis:
     if isinstance(length, int):
         widths = [
             lanes * n
-            for n in range(most, 1, -1)
-            if length % (lanes * n) == 0 or length > 16 * lanes * n
+            for n in (4, 2)
+            if n <= most and (length % (lanes * n) == 0 or length > 16 * lanes * n)
         ]
         width = max(min([*widths, lanes][0], length), 1)
     outer, inner = stage.split(axis, width)
@@ -116,7 +116,7 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
         not reducing or _streams(spatial[-1], body) or not _streams(reducing[-1], body)
     )
     if axes := list(tensor.axis[rows:] if across else tensor.reduce_axis):
-        most = ACCUMULATORS if tensor.combiner else 1 if is_costly(body) else 2
+        most = ACCUMULATORS if tensor.combiner or is_costly(body) else 2
         _vectorize(stage, stage.fuse(*_contiguous_tail(axes, body)), lanes, most)
     if across and proves(product(axis.length for axis in reducing) <= MAX_UNROLLED):
         for axis in reducing:

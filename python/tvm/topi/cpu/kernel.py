@@ -147,39 +147,3 @@ def widen(scalar: Callable[[Var], PrimExpr], lanes: int, mask: PrimExpr | None) 
     """The vector whose element `lane` is `scalar(lane)`."""
     lane = Var("lane", extent=lanes)
     return splat(Vectorizer(lane, mask).expr(scalar(lane)), lanes)
-
-
-class Epilogue:
-    """Everything fused after `anchor`: a template hands it finished vectors, by logical index.
-
-    Fusion only adds operators that keep the order of elements, and transposes that everything
-    passes through, so any one path from the anchor says where an element ends up.
-    """
-
-    def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Buffer) -> None:
-        self.k, self.anchor, self.output, self.out = k, anchor, output, out
-        self._path: list[Computed] = [anchor]
-        for tensor in dependencies([output], k.buffers):
-            if isinstance(tensor, Computed) and self._path[-1] in tensor.input_tensors:
-                self._path.append(tensor)
-        sample = k.element(
-            output, [Axis("i", size) for size in output.shape], {anchor: Var("x", anchor.dtype)}
-        )
-        self.is_costly = is_costly(sample)
-
-    def _destination(self, indices: Sequence[Size]) -> Sequence[Size]:
-        for source, tensor in zip(self._path, self._path[1:], strict=False):
-            if isinstance(tensor.structure, Transposed):
-                indices = [indices[axis] for axis in tensor.structure.axes]
-            elif tensor.shape != source.shape:
-                indices = unravel(ravel(indices, source.shape), tensor.shape)
-        return indices
-
-    def store(self, indices: Sequence[Size], value: PrimExpr, mask: PrimExpr | None = None) -> None:
-        """`value` holds the anchor's elements from `indices` on, along the last axis."""
-        lane = Var("lane", extent=value.lanes)
-        place = self._destination([*indices[:-1], indices[-1] + lane])
-        stand_in = apply("anchor", (lane,), value.dtype)
-        result = self.k.element(self.output, place, {self.anchor: stand_in})
-        scalar = Store(self.out.data, as_expr(self.out.position(place), INDEX), result)
-        self.k.emit(*Vectorizer(lane, mask, {stand_in: self.k.let(value)}).block((scalar,)))

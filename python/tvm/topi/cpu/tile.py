@@ -42,7 +42,7 @@ def step_cycles(rows: int, vectors: int) -> float:
 
 @attrs.frozen
 class Tiling:
-    """Covers `rows` by `columns`. With a fixed number of rows, tile heights differ by at most one."""
+    """Covers `rows` by `columns`. Tile heights differ by at most one."""
 
     rows: Size
     columns: Size
@@ -87,29 +87,39 @@ class Tiling:
         )
         return column * -(-estimate(self.columns) // self.width)
 
-    @property
-    def _tall_tiles(self) -> Size:
-        return (
-            simplify(self.rows - self.tiles * (self.height - 1))
-            if isinstance(self.rows, int)
-            else self.tiles
-        )
-
     def first_row(self, tile: Size) -> Size:
-        if same(self._tall_tiles, self.tiles):
-            return tile * self.height
-        return tile * self.height - maximum(tile - self._tall_tiles, 0)
+        is_even = isinstance(self.rows, int) and self.rows % self.height == 0
+        return tile * self.height if is_even else tile * self.rows // self.tiles
+
+    def block(self, k: Builder, block: Size, blocks: Size) -> tuple[Size, Size]:
+        """The range of tiles in one of `blocks` nearly equal parts."""
+        first, stop = (
+            simplify(n * self.tiles // blocks) if blocks != 1 else n * self.tiles
+            for n in (block, block + 1)
+        )
+        return simplify(k.let(first, "tile", self.tiles)), simplify(
+            k.let(stop, "tile", self.tiles + 1)
+        )
 
     def heights(self, k: Builder, tile: Size) -> Iterator[tuple[Size, int]]:
         """Write code for each height that `tile` may have. Gives its first row and the height."""
-        for is_tall in k.cases(same(self._tall_tiles, self.tiles) or tile < self._tall_tiles):
-            height = self.height - (not is_tall)
-            first = tile * height + (0 if is_tall else self._tall_tiles)
-            bound = self.rows - height + 1 if isinstance(self.rows, int) else self.rows
-            yield k.let(first, "row", bound), height
+        if isinstance(self.rows, int):
+            heights = [self.height, self.height - 1][: 1 + bool(self.rows % self.height)]
+        else:  # Below the last, a tile would wait on the latency of its own additions.
+            lowest = min(FMA_PORTS * FMA_LATENCY // self.vectors, self.height)
+            heights = sorted({self.height, max(self.height - 1, lowest), lowest}, reverse=True)
+        first = self.first_row(tile)
+        actual = k.let(self.first_row(tile + 1) - first) if len(heights) > 1 else 0
+        with ExitStack() as otherwise:
+            for height, lower in zip(heights, [*heights[1:], None], strict=True):
+                with k.if_(lower is None or actual > lower):
+                    bound = self.rows - height + 1 if isinstance(self.rows, int) else self.rows
+                    yield k.let(first, "row", bound), height
+                if lower is not None:
+                    otherwise.enter_context(k.else_())
 
     def row(self, k: Builder, first: Size, offset: Size) -> Size:
-        """With an unknown number of rows, the last tile repeats the last row."""
+        """With an unknown number of rows, a tile may be too tall: it stops at the last row."""
         if isinstance(self.rows, int):
             return first + offset
         return k.let(minimum(first + offset, self.rows - 1), "row", self.rows)
@@ -131,15 +141,21 @@ class Prefetch:
     """Fetch `rate` floats from `start` on for each step, while the tile is being computed."""
 
     start: Buffer
-    rate: int
+    rate: Size
 
     @staticmethod
     def share(
-        k: Builder, upcoming: Buffer, tile: Size, tiles: int, steps: Size, width: int
+        k: Builder, upcoming: Buffer, tile: Size, tiles: Size, steps: Size, width: int
     ) -> Prefetch:
         """One tile's part of the next panel, when `tiles` tiles use each panel."""
-        rate = -(-width // tiles)
+        rate = simplify(k.let(ceil_div(width, tiles), "rate"))
         return Prefetch(k.view(upcoming, tile * steps * rate), rate)
+
+    def issue(self, k: Builder, first_step: Size, steps: int, width: int) -> None:
+        """A rate that is not known gets enough instructions for half of the panel."""
+        lines = -(-steps * (self.rate if isinstance(self.rate, int) else width // 2) // LINE)
+        for line in range(lines):
+            k.prefetch(self.start, simplify(first_step * self.rate + line * LINE))
 
 
 def multiply(
@@ -171,11 +187,8 @@ def multiply(
 
         unroll = next((n for n in (UNROLL, 3, 2) if same(run % n, 0)), 2)
         with k.range(run // unroll, "k") as block:
-            for offset in range(0, unroll * prefetch.rate, LINE) if prefetch else ():
-                assert prefetch
-                k.prefetch(
-                    prefetch.start, simplify((done + block * unroll) * prefetch.rate + offset)
-                )
+            if prefetch:
+                prefetch.issue(k, done + block * unroll, unroll, width)
             for offset in range(unroll):
                 step(block * unroll + offset)
         with k.range(run, "k", start=run // unroll * unroll) as r:

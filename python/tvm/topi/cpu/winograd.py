@@ -23,7 +23,8 @@ from tvm.tir.stmt import Buffer, load
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.contraction import TUNE
 from tvm.topi.cpu.cook_toom import MAX_INPUTS, Transforms, apply_matrix, transforms
-from tvm.topi.cpu.kernel import Epilogue, Kernel
+from tvm.topi.cpu.epilogue import Epilogue
+from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Prefetch, Tiling, estimate, multiply
 from tvm.topi.creation import filled, tensor_of
 from tvm.topi.shape import view
@@ -181,7 +182,14 @@ class _Writer:
         ):
             b = k.view(self.weights, [panel, point, 0, 0])
             upcoming = k.view(b, self.depth * tiling.width * int(TUNE("WPD", 1)))
-            prefetch = Prefetch.share(k, upcoming, tile - tiles[0], most, self.depth, tiling.width)
+            prefetch = Prefetch.share(
+                k,
+                upcoming,
+                tile - tiles[0],
+                most if isinstance(tiling.rows, int) else tiles[1] - tiles[0],
+                self.depth,
+                tiling.width,
+            )
             for row, height in tiling.heights(k, tile):
                 starts = ((tiling.row(k, row, i) - origin) * self.row_length for i in range(height))
                 rows = [k.view(inputs, [point, start]) for start in starts]
@@ -191,9 +199,7 @@ class _Writer:
                 ):
                     for j, total in enumerate(totals):
                         k.store(out, [i, j * tiling.lanes], total)
-        with k.range(
-            minimum(tiling.first_row(tiles[1]), tiling.rows), "patch", start=first
-        ) as patch:
+        with k.range(tiling.first_row(tiles[1]), "patch", start=first) as patch:
             self._transform_output(
                 patch, k.view(products, (patch - first) * tiling.width, *products.shape), panel
             )
@@ -224,9 +230,15 @@ class _Writer:
                     k.let(half.vector([r, x, column - first * lanes], lanes))
                     for r in range(vertical.inputs)
                 ]
-                for y, value in enumerate(apply_matrix(vertical.result, values)):
-                    with k.if_(y == 0 or top + y < height):
-                        self.epilogue.store([n, top + y, left + x, column], value, mask)
+                results = enumerate(apply_matrix(vertical.result, values))
+                vectors = [([n, top + y, left + x, column], value) for y, value in results]
+                for together in k.cases(self.epilogue.is_costly and top + len(vectors) <= height):
+                    if together:
+                        self.epilogue.store_together(vectors, mask)
+                        continue
+                    for y, (indices, value) in enumerate(vectors):
+                        with k.if_(y == 0 or top + y < height):
+                            self.epilogue.store(indices, value, mask)
 
 
 def convolution(k: Kernel, conv: Convolution, plan: Plan, epilogue: Epilogue) -> None:
@@ -242,26 +254,18 @@ def convolution(k: Kernel, conv: Convolution, plan: Plan, epilogue: Epilogue) ->
         blocks = blocks if is_shared else -(-blocks // cores) * cores
         most = -(-tiling.tiles // blocks)
 
-    def tiles_of(block: Size) -> tuple[Size, Size]:
-        first, stop = (
-            k.let(n * tiling.tiles // blocks, "tile", tiling.tiles + 1) for n in (block, block + 1)
-        )
-        return first, stop
-
     if is_shared:
         inputs = writer.allocate(tiling.rows, writer.row_length, "inputs")
         with k.tasks([tiling.rows], cycles) as (patch,):
             writer.transform_input(patch, inputs, patch)
         with k.tasks([blocks, tiling.panels], cycles) as (block, panel):
-            writer.finish_panel(inputs, 0, tiles_of(block), most, panel)
+            writer.finish_panel(inputs, 0, tiling.block(k, block, blocks), most, panel)
         return
     with k.tasks([blocks], cycles) as (block,):
         inputs = writer.allocate(most * tiling.height, writer.row_length, "inputs")
-        tiles = tiles_of(block)
+        tiles = tiling.block(k, block, blocks)
         origin = k.let(tiling.first_row(tiles[0]), "origin", tiling.rows)
-        with k.range(
-            minimum(tiling.first_row(tiles[1]), tiling.rows), "patch", start=origin
-        ) as patch:
+        with k.range(tiling.first_row(tiles[1]), "patch", start=origin) as patch:
             writer.transform_input(patch, inputs, patch - origin)
         with k.range(tiling.panels, "panel") as panel:
             writer.finish_panel(inputs, origin, tiles, most, panel)

@@ -1,0 +1,110 @@
+"""The operators fused after a template's own, applied to vectors as they are finished."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from tvm.ir.arith import ceil_div, ravel, unravel
+from tvm.ir.scalar import INDEX, PrimExpr, Size, Var, apply, as_expr, minimum
+from tvm.te.tensor import Axis, Computed, Tensor, dependencies
+from tvm.tir.stmt import Buffer, Store
+from tvm.tir.vectorize import Vectorizer
+from tvm.topi.cpu.generic import is_costly
+from tvm.topi.cpu.interleave import part, side_by_side
+from tvm.topi.cpu.kernel import Kernel
+from tvm.topi.shape import Transposed
+
+Indices = Sequence[Size]
+INTERLEAVED = 4  # Vectors of a costly epilogue in flight. More would spill with 16 registers.
+
+
+class Epilogue:
+    """Everything fused after `anchor`: a template hands it finished vectors, by logical index.
+
+    Fusion only adds operators that keep the order of elements, and transposes that everything
+    passes through, so any one path from the anchor says where an element ends up.
+    """
+
+    def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Buffer) -> None:
+        self.k, self.anchor, self.output, self.out = k, anchor, output, out
+        self._path: list[Computed] = [anchor]
+        for tensor in dependencies([output], k.buffers):
+            if isinstance(tensor, Computed) and self._path[-1] in tensor.input_tensors:
+                self._path.append(tensor)
+        sample = k.element(
+            output, [Axis("i", size) for size in output.shape], {anchor: Var("x", anchor.dtype)}
+        )
+        self.is_costly = is_costly(sample)
+
+    def _destination(self, indices: Sequence[Size]) -> Sequence[Size]:
+        for source, tensor in zip(self._path, self._path[1:], strict=False):
+            if isinstance(tensor.structure, Transposed):
+                indices = [indices[axis] for axis in tensor.structure.axes]
+            elif tensor.shape != source.shape:
+                indices = unravel(ravel(indices, source.shape), tensor.shape)
+        return indices
+
+    def _statement(self, indices: Indices, value: PrimExpr, mask: PrimExpr | None) -> Store:
+        lane = Var("lane", extent=value.lanes)
+        place = self._destination([*indices[:-1], indices[-1] + lane])
+        stand_in = apply("anchor", (lane,), value.dtype)
+        result = self.k.element(self.output, place, {self.anchor: stand_in})
+        scalar = Store(self.out.data, as_expr(self.out.position(place), INDEX), result)
+        (vector,) = Vectorizer(lane, mask, {stand_in: self.k.let(value)}).block((scalar,))
+        assert isinstance(vector, Store)
+        return vector
+
+    def store(self, indices: Indices, value: PrimExpr, mask: PrimExpr | None = None) -> None:
+        """`value` holds the anchor's elements from `indices` on, along the last axis."""
+        self.k.emit(self._statement(indices, value, mask))
+
+    def store_together(
+        self, vectors: Sequence[tuple[Indices, PrimExpr]], mask: PrimExpr | None = None
+    ) -> None:
+        stores = [self._statement(indices, value, mask) for indices, value in vectors]
+        whole = self.k.let(side_by_side([store.value for store in stores]))
+        for position, store in enumerate(stores):
+            self.k.emit(attrs.evolve(store, value=part(whole, position, store.value.lanes)))
+
+    def spill(self, rows: Sequence[Sequence[PrimExpr]]) -> Buffer:
+        """A tile in memory, for code that loops over it."""
+        lanes = rows[0][0].lanes
+        spilled = self.k.allocate(self.anchor.dtype, [len(rows), len(rows[0]) * lanes], "tile")
+        for i, row in enumerate(rows):
+            for j, value in enumerate(row):
+                self.k.store(spilled, [i, j * lanes], value)
+        return spilled
+
+    def store_tile(
+        self,
+        rows: Sequence[Sequence[PrimExpr]],
+        start: Callable[[Size], Indices],
+        mask: PrimExpr | None = None,
+        count: Size | None = None,
+    ) -> None:
+        """The first `count` of `rows`. Row i is consecutive vectors from the indices `start(i)` on.
+
+        They go straight from registers if that takes little code, and otherwise through a loop.
+        """
+        lanes, columns = rows[0][0].lanes, range(len(rows[0]))
+        count = len(rows) if count is None else count
+
+        def places(row: Size) -> list[Indices]:
+            *leading, first = start(row)
+            return [[*leading, first + j * lanes] for j in columns]
+
+        if not self.is_costly and isinstance(count, int):
+            for i in range(count):
+                for indices, value in zip(places(i), rows[i], strict=True):
+                    self.store(indices, value, mask)
+            return
+        spilled, group = self.spill(rows), min(max(INTERLEAVED // len(columns), 1), len(rows))
+        with self.k.range(ceil_div(count, group), "rows") as turn:
+            vectors = []
+            for i in range(group):  # The last turn may repeat a row.
+                row = self.k.let(minimum(turn * group + i, count - 1), "row", count)
+                values = (spilled.vector([row, j * lanes], lanes) for j in columns)
+                vectors += zip(places(row), values, strict=True)
+            self.store_together(vectors, mask)
