@@ -12,6 +12,7 @@ __getattr__ = lazy_names(
         "cpu": ".devices:cpu",
         "cuda": ".devices:cuda",
         "device": ".devices:device",
+        "gpu": ".devices:gpu",
         "load_module": ".package:load_module",
         "ndarray": ".ndarray",
         "num_threads": ".system:thread_count",

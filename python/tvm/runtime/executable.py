@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -20,13 +20,23 @@ if TYPE_CHECKING:
 ENTRY = "tvm_main"
 
 
+def _as_shape(sizes: Iterable[int | None]) -> tuple[int | None, ...]:
+    return tuple(sizes)
+
+
 @attrs.frozen
 class TensorInfo:
     """`None` in `shape` is a size that is known only at run time."""
 
     name: str
     dtype: str
-    shape: tuple[int | None, ...] = attrs.field(converter=tuple)
+    shape: tuple[int | None, ...] = attrs.field(converter=_as_shape)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """The shape, if all of it is known."""
+        sizes = tuple(size for size in self.shape if size is not None)
+        return sizes if len(sizes) == len(self.shape) else None
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         pairs = zip(self.shape, shape, strict=False)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import math
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -33,7 +34,10 @@ class _Port:
         self._memory = np.empty(0, np.uint8)
 
     def write(self, value: Any) -> None:
-        source, array = as_numpy(value), self.array
+        try:
+            source, array = as_numpy(value), self.array
+        except ValueError as error:
+            raise InputError(f'input "{self.info.name}" is not an array: {error}') from None
         if array is None or source.shape != array.shape or source.dtype != array.dtype:
             where = f'input "{self.info.name}"'
             if not self.info.accepts(source.shape):
@@ -41,9 +45,19 @@ class _Port:
                 raise ShapeError(str(self.info), str(got), where)
             source = convert(source, self.info.dtype, where)
             if array is None or source.shape != array.shape:
-                array = self.array = empty(source.shape, source.dtype).view
-                self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
+                array = self._resize(source.shape)
         array[...] = source
+
+    def write_zeros(self) -> np.ndarray:
+        shape = self.info.fixed_shape
+        if shape is None:
+            raise InputError(f'input "{self.info.name}" has no shape until it is set')
+        return self._resize(shape)
+
+    def _resize(self, shape: tuple[int, ...]) -> np.ndarray:
+        array = self.array = empty(shape, self.info.dtype).view  # Zeroed.
+        self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
+        return array
 
     def collect(self) -> None:
         """Own the block that native code allocated, so that it lives as long as arrays on it."""
@@ -60,13 +74,17 @@ class _Port:
 class GraphModule:
     """Set inputs, run, and read outputs. Each thread needs an instance of its own."""
 
-    def __new__(cls, module: GraphModule | Executable) -> GraphModule:  # noqa: PYI034
+    def __new__(cls, module: GraphModule | Executable) -> GraphModule:
         """`lib["default"](device)` is an instance already, so wrapping it changes nothing."""
         return module if isinstance(module, GraphModule) else super().__new__(cls)
 
     def __init__(self, module: GraphModule | Executable) -> None:
         if isinstance(module, GraphModule):
             return
+        if not isinstance(module, Executable):
+            raise TypeError(
+                f'GraphModule takes lib["default"](device), not {type(module).__name__}'
+            )
         self.executable = module
         self._context = RunContext(module.library)
         self._context.words[Context.CONSTANTS] = module.constants.ctypes.data
@@ -76,6 +94,9 @@ class GraphModule:
         ports = list(map(_Port, tensors, np.split(self._frame, starts[1:])))
         self._inputs, self._outputs = ports[: len(module.inputs)], ports[len(module.inputs) :]
         self._by_name = {port.info.name: port for port in self._inputs}
+        self._by_key: dict[str | int, _Port] = dict(
+            [*enumerate(self._inputs), *self._by_name.items()]
+        )
         self._call = partial(module.library.entry, self._context.address, self._frame.ctypes.data)
         self._resizable = [port for port in self._outputs if None in port.info.shape]
         self._has_run = False
@@ -86,26 +107,33 @@ class GraphModule:
         return self
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        return getattr(self, name)  # type: ignore[no-any-return]
+        method: Callable[..., Any] = getattr(self, name)
+        return method
 
     def _input(self, key: str | int) -> _Port:
-        if key in self._by_name:
-            return self._by_name[key]  # type: ignore[index]
-        if isinstance(key, int) and 0 <= key < len(self._inputs):
-            return self._inputs[key]
-        known = ", ".join(f'"{name}"' for name in self._by_name) or "none"
-        raise InputError(f'unknown input "{key}"; the inputs are: {known}')
+        if key not in self._by_key:
+            known = ", ".join(f'"{name}"' for name in self._by_name) or "none"
+            raise InputError(f'unknown input "{key}"; the inputs are: {known}')
+        return self._by_key[key]
 
     def _set(self, key: str | int, value: Any) -> None:
-        if key not in self.executable.folded:
+        if not (isinstance(key, str) and key in self.executable.folded):
             self._input(key).write(value)
-        elif fingerprint(as_numpy(value)) != self.executable.folded[key]:  # type: ignore[index]
+        elif fingerprint(as_numpy(value)) != self.executable.folded[key]:
             raise InputError(f'"{key}" was folded into the model; build again to change its value')
 
     def set_input(self, key: str | int | None = None, value: Any = None, /, **params: Any) -> None:
-        """Copy in one input by name or position, or several by keyword."""
-        if {"key", "value"} <= params.keys() and "key" not in self._by_name:
-            key, value = params.pop("key"), params.pop("value")
+        """Copy in one input by name or position, or several by keyword.
+
+        `key=` and `value=` give one input too, unless they are the model's own inputs.
+        """
+        if key is None and "key" in params:
+            if isinstance(params["key"], str) or ("key" not in self._by_name and "value" in params):
+                key = params.pop("key")
+        if key is not None and value is None:
+            value = params.pop("value", None)
+        if (key is None) != (value is None):
+            raise TypeError("set_input takes a name and a value, or keywords such as **inputs")
         with self._lock:
             if key is not None:
                 self._set(key, value)
@@ -114,18 +142,20 @@ class GraphModule:
 
     def run(self, /, **inputs: Any) -> None:
         with self._lock:
+            # Whatever stops this run, the last one's outputs must not pass for its own.
+            had_run, self._has_run = self._has_run, False
             for name, array in inputs.items():
                 self._set(name, array)
-            if not self._has_run:
+            if not had_run:
                 unset = [f'"{port.info.name}"' for port in self._inputs if port.array is None]
                 if unset:
                     raise InputError(f"inputs that were never set: {', '.join(unset)}")
             failed = self._call()
-            for port in self._resizable if self._has_run else self._outputs:
+            for port in self._resizable if had_run else self._outputs:
                 port.collect()
-            self._has_run = not failed
             if failed:
                 raise self._context.error([step.where for step in self.executable.steps])
+            self._has_run = True
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, which the next run overwrites, or a copy in `out`."""
@@ -137,13 +167,17 @@ class GraphModule:
         return NDArray(array) if out is None else out.copyfrom(array)
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
-        """The module's own buffer. Asking for one of fixed shape counts as setting it."""
+        """The module's own buffer, or a copy in `out`.
+
+        The caller may write to the buffer, so taking it counts as setting the input.
+        """
         port = self._input(index)
-        if port.array is None and None not in port.info.shape:
-            self.set_input(index, np.zeros(port.info.shape, port.info.dtype))  # type: ignore[arg-type]
-        if port.array is None:
-            raise InputError(f'input "{port.info.name}" has no shape until it is set')
-        return NDArray(port.array) if out is None else out.copyfrom(port.array)
+        with self._lock:
+            if out is None:
+                return NDArray(port.write_zeros() if port.array is None else port.array)
+            if port.array is None:
+                raise InputError(f'input "{port.info.name}" was never set')
+            return out.copyfrom(port.array)
 
     def get_num_inputs(self) -> int:
         return len(self._inputs)
@@ -161,8 +195,23 @@ class GraphModule:
         shapes = {i.name: tuple(-1 if size is None else size for size in i.shape) for i in infos}
         return shapes, {info.name: info.dtype for info in infos}
 
+    @contextlib.contextmanager
+    def _zeros_for_unset_inputs(self) -> Iterator[None]:
+        """For timing only: afterwards they are unset again, and there are no outputs."""
+        unset = [port for port in self._inputs if port.array is None]
+        try:
+            with self._lock:
+                for port in unset:
+                    port.write_zeros()
+            yield
+        finally:
+            with self._lock:
+                for port in unset:
+                    port.array, self._has_run = None, False
+
     def benchmark(
         self,
+        /,
         device: Device,
         func_name: str = "run",
         repeat: int = 5,
@@ -176,22 +225,36 @@ class GraphModule:
     ) -> BenchmarkResult:
         """Time `run`; with `end_to_end`, copying inputs in and outputs out too.
 
-        Inputs of fixed shape that were never set are zeros.
+        Inputs of fixed shape that were never set are zeros while the timing lasts.
         """
         device.require()
         self.set_input(**inputs)
-        values = {name: self.get_input(name).numpy() for name in self._by_name}
+        with self._zeros_for_unset_inputs():
+            values = {name: self.get_input(name).numpy() for name in self._by_name}
 
-        def whole() -> list[np.ndarray]:
-            self.run(**values)
-            return [self.get_output(index).numpy() for index in range(len(self._outputs))]
+            def whole() -> list[np.ndarray]:
+                self.run(**values)
+                return [self.get_output(index).numpy() for index in range(len(self._outputs))]
 
-        call = whole if end_to_end else self[func_name]
-        cooldown = cooldown_interval_ms / repeats_to_cooldown
-        return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
+            call = whole if end_to_end else self[func_name]
+            cooldown = cooldown_interval_ms / repeats_to_cooldown
+            return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
 
-    def profile(self, repeat: int = 20, **inputs: Any) -> Profile:
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+    ) -> Callable[[], BenchmarkResult]:
+        """The older spelling of `benchmark`: `m.module.time_evaluator("run", dev)()`."""
+        return partial(self.benchmark, dev, func_name, repeat, number, min_repeat_ms)
+
+    def profile(self, /, repeat: int = 20, **inputs: Any) -> Profile:
         """Time each kernel inside whole runs, so that caches are as they really are."""
+        if repeat < 1:
+            raise ValueError(f"repeat must be at least 1, not {repeat}")
         self.run(**inputs)
         steps = self.executable.steps
         clock = np.zeros((repeat, len(steps) + 1), np.int64)

@@ -34,9 +34,9 @@ class MachineCode:
     """Object files, the thread pool and allocator that they call, and the CPU that they need."""
 
     architecture: str
-    features: tuple[str, ...] = attrs.field(converter=tuple)
+    features: Sequence[str]
     support: bytes
-    objects: tuple[bytes, ...] = attrs.field(converter=tuple)
+    objects: Sequence[bytes]
 
     def check_host(self) -> None:
         if self.architecture != platform.machine():
@@ -61,20 +61,26 @@ class _Process:
 
     instance: _Process | None = None
 
-    def __init__(self, support: bytes) -> None:
+    def __init__(self) -> None:
         threads = system.thread_count()
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         # The default linker aborts on a relocation once a large library such as torch is loaded.
         self.jit = llvm.create_lljit_compiler(use_jit_link=True)
-        self.name = next(_library_names)
-        builder = llvm.JITLibraryBuilder().add_object_img(support)
-        _link(builder, self.jit, self.name, ["tvm_begin"]).detach()
+        self._supports: dict[bytes, str] = {}
         self.pool = system.allocate(8 * (Pool.RANGES + LINE * threads)).view(np.int64)
         self.pool[Pool.SIZE] = threads
         # A child has no workers: it starts its own on its first run.
         os.register_at_fork(after_in_child=lambda: self.pool[Pool.SIZE + 1 :].fill(0))
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # Outlive the interpreter's shutdown.
+
+    def support_library(self, image: bytes) -> str:
+        """Each model calls the native runtime that it was built with. Workers may be inside any."""
+        if image not in self._supports:
+            name, builder = next(_library_names), llvm.JITLibraryBuilder().add_object_img(image)
+            _link(builder, self.jit, name, ["tvm_begin"]).detach()
+            self._supports[image] = name
+        return self._supports[image]
 
 
 class Library:
@@ -83,8 +89,10 @@ class Library:
     def __init__(self, code: MachineCode, entry: str) -> None:
         code.check_host()
         with _lock:
-            process = _Process.instance = _Process.instance or _Process(code.support)
-            builder = llvm.JITLibraryBuilder().add_jit_library(process.name)
+            process = _Process.instance = _Process.instance or _Process()
+            builder = llvm.JITLibraryBuilder().add_jit_library(
+                process.support_library(code.support)
+            )
             for image in code.objects:
                 builder.add_object_img(image)
             self._tracker = _link(builder, process.jit, next(_library_names), [entry])

@@ -74,7 +74,9 @@ def as_numpy(value: Any) -> np.ndarray:
 
 def empty(shape: Sequence[int] | int, dtype: Any = "float32", device: Device = _CPU) -> NDArray:
     device.require()
-    sizes = tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)  # type: ignore[arg-type]
+    sizes = tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
+    if min(sizes, default=0) < 0:
+        raise ShapeError("sizes of 0 or more", f"shape {sizes}", "nd.empty")
     element = np.dtype(dtype_name(dtype))
     return NDArray(allocate(math.prod(sizes) * element.itemsize).view(element).reshape(sizes))
 
@@ -97,7 +99,7 @@ class _Capsule:
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """Share memory with another library's tensor, or with a DLPack capsule."""
-    view = np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else _Capsule(dltensor))  # type: ignore[arg-type]
+    view = np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else _Capsule(dltensor))
     dtype_name(view.dtype)
     if not view.flags.c_contiguous:
         raise ShapeError("a contiguous tensor", f"strides {view.strides}", "from_dlpack")

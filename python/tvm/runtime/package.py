@@ -7,8 +7,9 @@ import io
 import json
 import os
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 import numpy as np
@@ -20,21 +21,28 @@ from tvm.runtime.native import MachineCode
 
 FORMAT = "tvm-relay package"
 VERSION = 1
-COPY_BYTES = 1 << 20
+MANIFEST, CHECKSUMS, SUPPORT, CONSTANTS = (
+    "manifest.json",
+    "SHA256SUMS",
+    "support.o",
+    "constants.bin",
+)
 
 
-def _checksum(parts: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+def _checksum_line(name: str, data: memoryview) -> bytes:
+    """As `sha256sum` prints it."""
+    return f"{hashlib.sha256(data).hexdigest()}  {name}\n".encode()
 
 
-class _Reader(io.RawIOBase):
-    """Lets tarfile read memory without copying it first."""
+class _Reader:
+    """Lets tarfile read memory without copying all of it first."""
 
-    def __init__(self, data: bytes | np.ndarray) -> None:
-        self._rest = memoryview(data)  # type: ignore[arg-type]
+    def __init__(self, data: memoryview) -> None:
+        self._rest = data
 
-    def read(self, size: int = -1) -> bytes:
-        part, self._rest = self._rest[:size], self._rest[size:]
+    def read(self, size: int = -1, /) -> bytes:
+        part = self._rest if size < 0 else self._rest[:size]
+        self._rest = self._rest[len(part) :]
         return bytes(part)
 
 
@@ -52,19 +60,15 @@ def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
         "architecture": code.architecture,
         "features": code.features,
         "objects": len(code.objects),
-        "code_sha256": _checksum([code.support, *code.objects]),
     }
-    members: dict[str, bytes | np.ndarray] = {
-        "manifest.json": json.dumps(manifest, indent=1).encode(),
-        "support.o": code.support,
-        **{f"{number}.o": image for number, image in enumerate(code.objects)},
-        "constants.bin": executable.constants,
+    members = {
+        MANIFEST: memoryview(json.dumps(manifest, indent=1).encode()),
+        SUPPORT: memoryview(code.support),
+        **{f"{number}.o": memoryview(image) for number, image in enumerate(code.objects)},
+        CONSTANTS: executable.constants.data,
     }
-    with (
-        system.replacing(path) as file,
-        tarfile.open(fileobj=file, mode="w|", bufsize=COPY_BYTES) as tar,
-    ):
-        tar.copybufsize = COPY_BYTES  # type: ignore[attr-defined]
+    members[CHECKSUMS] = memoryview(b"".join(_checksum_line(*item) for item in members.items()))
+    with system.replacing(path) as file, tarfile.open(fileobj=file, mode="w|") as tar:
         for name, data in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(data)
@@ -75,39 +79,70 @@ def load_module(path: str | os.PathLike[str]) -> Executable:
     """Read a package. It holds machine code, so load only what you would run as a program."""
     with open(path, "rb") as file:
         try:
-            return _read(file)
+            return _executable(_members(file))
         except PackageError as error:
             raise PackageError(f"{path}: {error}") from None
-        except (tarfile.TarError, KeyError, TypeError, ValueError) as error:
-            raise PackageError(f"{path}: not a whole {FORMAT} ({error})") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise PackageError(f"{path}: the package is damaged ({error!r})") from None
 
 
-def _read(file: io.BufferedReader) -> Executable:
-    with tarfile.open(fileobj=file, mode="r:") as tar:
-        members = {os.path.normpath(member.name): member for member in tar}
+def _members(file: io.BufferedReader) -> dict[str, np.ndarray]:
+    """Each file of the archive, read straight into memory that kernels can use."""
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            entries = [entry for entry in tar if entry.isfile()]
+    except tarfile.TarError:
+        raise PackageError(f"not a {FORMAT}, or one that is cut short") from None
+    members = {}
+    for entry in entries:
+        block = members[os.path.normpath(entry.name)] = system.allocate(entry.size)
+        file.seek(entry.offset_data)
+        file.readinto(block.data)
+    return members
 
-    def seek(name: str) -> int:
-        file.seek(members[name].offset_data)
-        return members[name].size
 
-    manifest = json.loads(file.read(seek("manifest.json")))
-    if manifest["format"] != FORMAT:
-        raise ValueError("its manifest belongs to something else")
-    if (manifest["version"], manifest["abi"]) != (VERSION, abi.VERSION):
-        raise PackageError("written by a newer release of tvm-relay; upgrade to load it")
-    names = ("support", *range(min(manifest["objects"], len(members))))
-    support, *objects = images = [file.read(seek(f"{name}.o")) for name in names]
-    if _checksum(images) != manifest["code_sha256"]:
-        raise ValueError("its code is damaged")
-    code = MachineCode(manifest["architecture"], manifest["features"], support, objects)
+def _manifest(members: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The version comes first: another one may keep its checksums in another way."""
+    if "mod.json" in members:
+        raise PackageError(
+            "a package of Apache TVM, which cannot run here; compile the model again"
+        )
+    manifest = dict(json.loads(members[MANIFEST].tobytes())) if MANIFEST in members else {}
+    if manifest.get("format") != FORMAT:
+        raise PackageError(f"not a {FORMAT}")
+    for key, known in (("version", VERSION), ("abi", abi.VERSION)):
+        if manifest[key] != known:
+            raise PackageError(
+                f"its {key} is {manifest[key]}, and this release reads {known}; "
+                "upgrade tvm-relay, or compile the model again"
+            )
+    return manifest
+
+
+def _verify(members: Mapping[str, np.ndarray], names: list[str]) -> None:
+    for name in (*names, CHECKSUMS):
+        if name not in members:
+            raise PackageError(f"the package is damaged or cut short: it has no {name}")
+    recorded = members[CHECKSUMS].tobytes()
+    for name in names:
+        if _checksum_line(name, members[name].data) not in recorded:
+            raise PackageError(f"the package is damaged: {name} does not match its checksum")
+
+
+def _executable(members: Mapping[str, np.ndarray]) -> Executable:
+    manifest = _manifest(members)
+    _verify(members, [MANIFEST])
+    images = [SUPPORT, *(f"{number}.o" for number in range(manifest["objects"]))]
+    _verify(members, [*images, CONSTANTS])
+    support, *objects = (members[name].tobytes() for name in images)
+    features = tuple(manifest["features"])
+    code = MachineCode(manifest["architecture"], features, support, objects)
     code.check_host()
-    constants = system.allocate(seek("constants.bin"))
-    file.readinto(constants.data)
     return Executable(
         **{key: manifest[key] for key in ("name", "target", "folded", "bytecode")},
         inputs=tuple(TensorInfo(**info) for info in manifest["inputs"]),
         outputs=tuple(TensorInfo(**info) for info in manifest["outputs"]),
         steps=tuple(Step(**step) for step in manifest["steps"]),
         code=code,
-        constants=constants,
+        constants=members[CONSTANTS],
     )

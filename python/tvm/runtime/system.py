@@ -66,17 +66,18 @@ def level_2_cache_bytes() -> int | None:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # A pipe or a device must not be replaced.
-        with open(path, "wb") as file:
-            yield file
-        return
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(target)
+        if os.path.exists(path) and not os.path.isfile(path):  # Never replace a pipe or a device.
+            with open(path, "wb") as file:
+                yield file
+            return
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+        try:
+            with partial.open("xb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
