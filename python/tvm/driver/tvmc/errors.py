@@ -1,0 +1,45 @@
+"""Errors as `tvmc` reports them: one line, with the file and the cause."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from tvm.error import MismatchError, TVMError
+
+
+class TVMCException(TVMError):
+    """What `tvmc.load`, `compile` and `run` raise. `__cause__` has the original error, if any."""
+
+
+def one_line(error: BaseException) -> str:
+    match error:
+        case MismatchError(where=where, expected=expected, got=got):
+            text = f"{where}: expected {expected}, got {got}".removeprefix(": ")
+        case OSError(filename=str(path), strerror=str(cause)):
+            text = f"{path}: {cause}"
+        case _:
+            text = str(error) or type(error).__name__
+    return " ".join(line.strip() for line in text.splitlines())
+
+
+@contextlib.contextmanager
+def concerning(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Blame the file at `path` for a user's mistake, unless the error names a file already."""
+    try:
+        yield
+    except TVMCException:
+        raise
+    except (TVMError, OSError, MemoryError) as error:
+        is_named = path is None or getattr(error, "filename", None)
+        raise TVMCException(("" if is_named else f"{path}: ") + one_line(error)) from error
+
+
+def require_destination(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that cannot be written before the work is done, rather than after it."""
+    folder = os.path.dirname(path) or os.curdir
+    if not os.path.isdir(folder):
+        raise TVMCException(f"{path}: the folder {folder} does not exist")
+    if os.path.isdir(path):
+        raise TVMCException(f"{path}: is a folder; give the name of a file")

@@ -1,0 +1,69 @@
+"""What `load`, `compile` and `run` hand to each other."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from tvm.driver.tvmc.arrays import write_arrays
+from tvm.driver.tvmc.errors import TVMCException
+from tvm.runtime.timing import BenchmarkResult, Profile
+
+if TYPE_CHECKING:
+    from tvm.ir.module import IRModule
+
+
+@attrs.define(eq=False, repr=False)
+class TVMCModel:
+    """An imported model. Errors in compiling it name `source`, the file that it came from."""
+
+    mod: IRModule
+    params: Mapping[str, Any] | None = None
+    source: str | os.PathLike[str] | None = attrs.field(default=None, kw_only=True)
+
+    def summary(self) -> None:
+        print(self.mod)
+
+
+@attrs.define(eq=False)
+class TVMCPackage:
+    """A compiled model on disk. It is read only when run, as it may be for another machine."""
+
+    package_path: str | os.PathLike[str]
+
+
+@attrs.define(eq=False)
+class TVMCResult:
+    """`outputs` are named "output_0", "output_1" and so on."""
+
+    outputs: dict[str, np.ndarray]
+    times: BenchmarkResult | None = None
+    profile: Profile | None = None
+
+    def get_output(self, name: str) -> np.ndarray:
+        if name not in self.outputs:
+            raise TVMCException(f'no output "{name}"; the outputs are: {", ".join(self.outputs)}')
+        return self.outputs[name]
+
+    def format_times(self) -> str:
+        if self.times is None:
+            raise TVMCException("the run was not timed; pass benchmark=True")
+        return str(self.times)
+
+    def format_top(self, count: int) -> str:
+        """The largest values in row 0 of the first output, with their positions."""
+        output = self.get_output("output_0")
+        row = (output[:1] if output.ndim > 1 else output).ravel().astype(np.float64)
+        lines = [f"{i:8} {row[i]:12.6g}" for i in np.argsort(-row, kind="stable")[:count]]
+        return "\n".join([f"{'index':>8} {'value':>12}", *lines])
+
+    def save(self, output_path: str | os.PathLike[str]) -> None:
+        write_arrays(output_path, self.outputs)
+
+    def __str__(self) -> str:
+        lines = [f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.outputs.items()]
+        return "\n".join([*lines, self.format_times()] if self.times else lines)
