@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -88,10 +89,16 @@ def array(arr: Any, device: Device = _CPU) -> NDArray:
 
 
 class _Capsule:
-    """Gives a bare DLPack capsule the protocol that NumPy reads."""
+    """Gives a bare DLPack capsule the protocols that NumPy reads."""
 
     def __init__(self, capsule: Any) -> None:
+        if not ctypes.pythonapi.PyCapsule_IsValid(ctypes.py_object(capsule), b"dltensor"):
+            raise TypeError(f"from_dlpack takes a tensor or an unused capsule, not {capsule!r}")
         self._capsule = capsule
+        self._view = np.from_dlpack(self)
+        # Such a capsule has no read-only flag, and NumPy assumes the worst. Callers write to them.
+        writable = {"data": (self._view.ctypes.data, False)}
+        self.__array_interface__ = self._view.__array_interface__ | writable
 
     def __dlpack__(self, **_: Any) -> Any:
         return self._capsule
@@ -99,7 +106,8 @@ class _Capsule:
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """Share memory with another library's tensor, or with a DLPack capsule."""
-    view = np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else _Capsule(dltensor))
+    is_tensor = hasattr(dltensor, "__dlpack__")
+    view = np.from_dlpack(dltensor) if is_tensor else np.asarray(_Capsule(dltensor))
     dtype_name(view.dtype)
     if not view.flags.c_contiguous:
         raise ShapeError("a contiguous tensor", f"strides {view.strides}", "from_dlpack")
