@@ -38,6 +38,8 @@ def concerning(path: str | os.PathLike[str] | None) -> Iterator[None]:
 
 def require_destination(path: str | os.PathLike[str]) -> None:
     """Refuse a path that cannot be written before the work is done, rather than after it."""
+    if not os.fspath(path):
+        raise TVMCException("the name of the output file is empty")
     folder = os.path.dirname(path) or os.curdir
     if not os.path.isdir(folder):
         raise TVMCException(f"{path}: the folder {folder} does not exist")
