@@ -1,0 +1,30 @@
+# Each target sets up what it needs in .venv. Stamp files there record what is installed.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test test-install demo bench
+.NOTPARALLEL:
+
+test: .venv/test.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/pytest -n 2
+
+# Installs a wheel, and the last commit by its git URL, into fresh environments.
+test-install: .venv/test.installed
+	$(BIN)/pytest -m install tests/driver
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/sentence_similarity.py
+
+bench: .venv/bench.installed
+	$(BIN)/python benchmarks/compare.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
