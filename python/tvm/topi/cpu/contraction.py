@@ -25,9 +25,6 @@ TASKS_PER_CORE, COARSE_TASKS_PER_CORE = 6, 32
 # Tiles in a block. With fewer, rereading B costs more than reading A from beyond level 2.
 MIN_BLOCK, MAX_BLOCK = 12, 32
 STREAM_AHEAD = 1024  # Floats to prefetch ahead in a B that is read just once.
-import os
-
-TUNE = lambda name, default: float(os.environ.get(name, default))
 
 
 @attrs.frozen

@@ -26,9 +26,10 @@ class Transforms:
     data: np.ndarray  # B
 
 
-@cache
-def transforms(outputs: int, taps: int) -> Transforms:
+def _unstrided(outputs: int, taps: int) -> Transforms:
     inputs = outputs + taps - 1
+    if taps == 1:
+        return Transforms(outputs, inputs, np.eye(inputs), np.ones((inputs, 1)), np.eye(inputs))
     points = np.array(POINTS[: inputs - 1], float)
 
     def powers(count: int) -> np.ndarray:
@@ -41,6 +42,25 @@ def transforms(outputs: int, taps: int) -> Transforms:
         if row < len(points):
             scales[row] = np.prod(points[row] - roots)
     return Transforms(outputs, inputs, powers(outputs).T, powers(taps) / scales[:, None], data)
+
+
+def most_outputs(taps: int, stride: int) -> int:
+    return MAX_INPUTS + 1 - -(-taps // stride)
+
+
+@cache
+def transforms(outputs: int, taps: int, stride: int) -> Transforms:
+    """A strided filter is the sum of an unstrided one over each phase of its input and its taps."""
+    inputs = (outputs - 1) * stride + taps
+    result, weight, data = (
+        np.zeros((outputs, inputs)),
+        np.zeros((inputs, taps)),
+        np.zeros((inputs, inputs)),
+    )
+    for phase in range(stride):
+        mine, own = slice(phase, None, stride), _unstrided(outputs, len(range(phase, taps, stride)))
+        result[:, mine], weight[mine, mine], data[mine, mine] = own.result, own.weight, own.data
+    return Transforms(outputs, inputs, result, weight, data)
 
 
 def _combination(coefficients: np.ndarray, values: Sequence[PrimExpr]) -> PrimExpr:

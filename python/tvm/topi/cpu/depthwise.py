@@ -17,7 +17,6 @@ from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, estimate
-from tvm.topi.cpu.contraction import TUNE
 
 MAX_STRIP = 8
 MAX_TAPS = 32  # Along the last axis, where they are unrolled.
@@ -74,7 +73,7 @@ class _Writer:
                 )
                 for tap in range(estimate(last.size))
             ]
-            if self.is_large and outer and TUNE("DWP", 1):
+            if self.is_large and outer:
                 # Rows that no earlier output row has read: fetch the next strip's share of them.
                 advance = length * last.stride
                 ahead = self.data.position(
@@ -101,7 +100,7 @@ class _Writer:
 def convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
     writer, last = _Writer(k, conv, epilogue), conv.window[-1]
     *rows, width, channels = epilogue.anchor.shape
-    length = -(-estimate(width) // -(-estimate(width) // int(TUNE("STRIP", MAX_STRIP))))
+    length = -(-estimate(width) // -(-estimate(width) // MAX_STRIP))
     strips, vectors = ceil_div(width, length), ceil_div(channels, writer.lanes)
     parts = min(
         -(-TASKS_PER_CORE * k.target.num_cores // estimate(product(rows))),

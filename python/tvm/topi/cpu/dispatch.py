@@ -55,7 +55,7 @@ def _convolve(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
     elif k.is_constant(conv.weight) and (
         plan := winograd.choose(conv, epilogue.anchor.shape, k.target)
     ):
-        winograd.convolution(k, conv, plan, epilogue)
+        winograd.convolution(k, plan, epilogue)
     else:
         contraction.direct_convolution(k, conv, epilogue)
 

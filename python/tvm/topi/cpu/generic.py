@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from tvm.ir.arith import linear_in, product, proves, ravel, same, unravel
+from tvm.ir.arith import canonical, linear_in, product, proves, ravel, same, unravel
 from tvm.ir.intrinsics import FUNCTIONS
-from tvm.ir.scalar import Apply, PrimExpr, Size, applications, itemsize, substitute
+from tvm.ir.scalar import Apply, PrimExpr, Size, applications, as_expr, itemsize, substitute
 from tvm.target.target import Target
 from tvm.te.schedule import Schedule, Stage
 from tvm.te.tensor import Axis, Computed, Extern, Tensor, inline, reads
@@ -19,6 +19,7 @@ PARALLEL_ELEMENTS = 12_000  # Below this, waking the pool costs more than it sav
 ENOUGH_TASKS = 512
 ACCUMULATORS = 4  # Vectors in flight, to hide the latency of each addition.
 MAX_UNROLLED = 9
+MIN_RUN = 8  # Consecutive elements that make vector code worth while.
 
 
 def is_costly(expr: PrimExpr) -> bool:
@@ -89,21 +90,30 @@ def _streams(axis: Axis, body: PrimExpr) -> bool:
     return any(line is not None and line[1] == 1 for line in lines)
 
 
-def _vectorize(stage: Stage, axis: Axis, lanes: int, most: int) -> Axis:
-    """Split off an innermost vector loop, of several registers if they divide it. Returns the rest."""
-    length = axis.length
-    width = lanes * most
-    if isinstance(length, int):
-        widths = [
-            lanes * n
-            for n in (4, 2)
-            if n <= most and (length % (lanes * n) == 0 or length > 16 * lanes * n)
-        ]
-        width = max(min([*widths, lanes][0], length), 1)
-    outer, inner = stage.split(axis, width)
+def _is_scattered(axis: Axis, body: PrimExpr) -> bool:
+    """Whether neighbouring lanes would each have to divide to find their element."""
+    positions = (as_expr(position) for position in _positions(body))
+    divisions = (
+        node for p in positions for node in applications(p) if node.op in ("floordiv", "floormod")
+    )
+    lane, vector = Axis("lane", MIN_RUN), Axis("vector", axis.length)
+    moved = (canonical(substitute(node, {axis: vector * MIN_RUN + lane})) for node in divisions)
+    return any(node.pure and not linear_in(node, lane) for node in moved)
+
+
+def _split_innermost(stage: Stage, axis: Axis, width: Size) -> Axis:
+    _, inner = stage.split(axis, width)
     stage.reorder(*(loop for loop in stage.loops if loop is not inner), inner)
-    stage.vectorize(inner)
-    return outer
+    return inner
+
+
+def _vector_width(length: Size, lanes: int, registers: int) -> int:
+    """Several registers if they divide `length`, or if it is so long that the tail is nothing."""
+    if not isinstance(length, int):
+        return lanes * registers
+    while registers > 1 and length % (lanes * registers) and length < 16 * lanes * registers:
+        registers //= 2
+    return max(min(lanes * registers, length), 1)
 
 
 def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> list[Axis]:
@@ -115,9 +125,16 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
     across = bool(spatial) and (
         not reducing or _streams(spatial[-1], body) or not _streams(reducing[-1], body)
     )
-    if axes := list(tensor.axis[rows:] if across else tensor.reduce_axis):
-        most = ACCUMULATORS if tensor.combiner or is_costly(body) else 2
-        _vectorize(stage, stage.fuse(*_contiguous_tail(axes, body)), lanes, most)
+    is_heavy = bool(tensor.combiner) or is_costly(body)
+    if across and not is_heavy and _is_scattered(last := spatial[-1], body):
+        # Unrolled, the divisions become constant offsets, and a copy takes a cycle an element.
+        length = last.length
+        is_short = isinstance(length, int) and 0 < length <= 2 * MIN_RUN
+        stage.unroll(_split_innermost(stage, last, length if is_short else MIN_RUN))
+    elif axes := list(tensor.axis[rows:] if across else tensor.reduce_axis):
+        axis = stage.fuse(*_contiguous_tail(axes, body))
+        width = _vector_width(axis.length, lanes, ACCUMULATORS if is_heavy else 2)
+        stage.vectorize(_split_innermost(stage, axis, width))
     if across and proves(product(axis.length for axis in reducing) <= MAX_UNROLLED):
         for axis in reducing:
             if proves(axis.length > 0, axis.start == 0):

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -18,24 +19,31 @@ from tvm.ir.arith import canonical, ceil_div, product, simplify, unravel
 from tvm.ir.scalar import PrimExpr, Size, all_of, minimum, select
 from tvm.target.target import Target
 from tvm.te import tensor as te
-from tvm.te.tensor import Tensor, compute
+from tvm.te.tensor import Shape, Tensor, compute
 from tvm.tir.stmt import Buffer, load
 from tvm.topi.convolution import Convolution
-from tvm.topi.cpu.contraction import TUNE
-from tvm.topi.cpu.cook_toom import MAX_INPUTS, Transforms, apply_matrix, transforms
+from tvm.topi.cpu.cook_toom import Transforms, apply_matrix, most_outputs, transforms
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Prefetch, Tiling, estimate, multiply
 from tvm.topi.creation import filled, tensor_of
-from tvm.topi.shape import view
+from tvm.topi.shape import transpose, view
+from tvm.topi.slicing import pad_constant
+from tvm.topi.window import WindowAxis
 
 TRANSFORM_CYCLES = 3.0  # For one vector at one point, in or out.
-MEMORY_BYTES_PER_CYCLE = 11  # From DRAM, over all cores.
+PATCH_VECTORS = 3  # Finding a patch's pixels costs as much as this many more vectors.
+TILE_STEPS = 2  # And starting and storing a tile, this many more steps.
+REQUIRED_GAIN = 0.9  # The direct algorithm is smaller and more accurate, so it wins a close call.
+MEMORY_BYTES_PER_CYCLE = 9  # From DRAM, over all cores.
+MIN_BLOCK, MAX_BLOCK = 4, 16  # Tiles that share one reading of the weights.
+SHARED_TILES_PER_CORE = 8
 CHUNK = 64  # Channels transformed at a time, so that the half-way values stay in level 1.
 
 
 @attrs.frozen
 class Plan:
+    conv: Convolution
     vertical: Transforms
     horizontal: Transforms
     grid: tuple[Size, Size, Size]  # Images, and patches down and across.
@@ -46,43 +54,81 @@ class Plan:
         return self.vertical.inputs * self.horizontal.inputs
 
 
-def choose(conv: Convolution, shape: tuple[Size, ...], target: Target) -> Plan | None:
-    """The cheapest patch size, or None where the direct algorithm is cheaper or the only one."""
-    *taps, depth, columns = conv.weight.shape
-    if (
-        len(taps) != 2
-        or conv.groups != 1
-        or any(a.stride != 1 or a.dilation != 1 for a in conv.window)
-    ):
-        return None
-    assert isinstance(depth, int) and isinstance(columns, int)  # noqa: PT018
+def _phases_as_channels(conv: Convolution, shape: Shape) -> Convolution:
+    """The same convolution without strides, on an image whose channels are a block of pixels.
 
-    def cycles(tiling: Tiling, points: int, transformed: bool) -> float:
-        arithmetic = points * depth * tiling.cycles / target.num_cores
-        memory = points * depth * columns * FLOAT_BYTES / MEMORY_BYTES_PER_CYCLE
-        vectors = (
-            estimate(tiling.rows)
-            * points
-            * (math.ceil(depth / tiling.lanes) + math.ceil(columns / tiling.lanes))
-        )
-        extra = (vectors + 4 * estimate(tiling.rows) * points) * TRANSFORM_CYCLES / target.num_cores
-        return max(arithmetic, memory) + min(arithmetic, memory) / 4 + extra * transformed
+    With few channels, as in a network's first layer, this gives the products something to sum over.
+    """
+    rows, columns = conv.window
+    block = [rows.stride, columns.stride, conv.weight.shape[2]]
+    taps = [ceil_div(axis.size, axis.stride) for axis in conv.window]
 
-    best, least = (
-        None,
-        0.9 * cycles(Tiling.choose(product(shape[:-1]), columns, target), math.prod(taps), False),
-    )  # type: ignore[arg-type]
-    for patch in itertools.product(
-        *(range(2, MAX_INPUTS + 2 - int(n)) if n > 1 else [1] for n in taps)
-    ):  # type: ignore[call-overload]
-        if TUNE("WH", 0) and patch != (TUNE("WH", 0), TUNE("WW", 0)):
-            continue
+    def regrouped(
+        source: Tensor, first: int, sizes: Sequence[Size], before: Sequence[int]
+    ) -> Tensor:
+        widths: list[tuple[Size, Size]] = [(0, 0)] * source.ndim
+        for n, axis in enumerate(conv.window):
+            widths[first + n] = (
+                before[n],
+                sizes[n] * axis.stride - before[n] - source.shape[first + n],
+            )
+        padded = pad_constant(source, widths)
+        lead, trail = source.shape[:first], source.shape[first + 3 :]
+        blocks = view(padded, [*lead, sizes[0], block[0], sizes[1], block[1], block[2], *trail])
+        order = list(range(blocks.ndim))
+        order[first + 1 : first + 3] = first + 2, first + 1
+        return view(transpose(blocks, order), [*lead, *sizes, product(block), *trail])
+
+    sizes = [size + n - 1 for size, n in zip(shape[1:3], taps, strict=True)]
+    data = regrouped(conv.data, 1, sizes, [rows.before, columns.before])
+    return Convolution(
+        data, data, regrouped(conv.weight, 0, taps, [0, 0]), [WindowAxis(n) for n in taps], 1
+    )
+
+
+def _cycles(tiling: Tiling, products: int, steps: int, target: Target) -> float:
+    """Weights arrive from memory while the products run, but not quite for free."""
+    arithmetic = products * (steps + TILE_STEPS) * tiling.cycles / target.num_cores
+    memory = products * steps * estimate(tiling.columns) * FLOAT_BYTES / MEMORY_BYTES_PER_CYCLE
+    return max(arithmetic, memory) + min(arithmetic, memory) / 4
+
+
+def _plans(conv: Convolution, shape: Shape, target: Target) -> Iterator[tuple[float, Plan]]:
+    *taps, depth, columns = map(estimate, conv.weight.shape)
+    strides = [axis.stride for axis in conv.window]
+    if any(n < stride for n, stride in zip(taps, strides, strict=True)):
+        return
+    choices = [
+        range(2, most_outputs(n, s) + 1) if n > s else [1]
+        for n, s in zip(taps, strides, strict=True)
+    ]
+    for patch in itertools.product(*choices):
         grid = (shape[0], ceil_div(shape[1], patch[0]), ceil_div(shape[2], patch[1]))
-        vertical, horizontal = map(transforms, patch, taps)
-        plan = Plan(vertical, horizontal, grid, Tiling.choose(product(grid), columns, target))
-        if (cost := cycles(plan.tiling, plan.points, True)) < least:
-            best, least = plan, cost
-    return best
+        vertical, horizontal = map(transforms, patch, taps, strides)
+        plan = Plan(conv, vertical, horizontal, grid, Tiling.choose(product(grid), columns, target))
+        vectors = math.ceil(depth / plan.tiling.lanes) + math.ceil(columns / plan.tiling.lanes)
+        transforming = (
+            estimate(plan.tiling.rows) * plan.points * (vectors + PATCH_VECTORS) * TRANSFORM_CYCLES
+        )
+        yield (
+            _cycles(plan.tiling, plan.points, depth, target) + transforming / target.num_cores,
+            plan,
+        )
+
+
+def choose(conv: Convolution, shape: Shape, target: Target) -> Plan | None:
+    """The cheapest patch size, or None where the direct algorithm is cheaper or the only one."""
+    if len(conv.window) != 2 or conv.groups != 1 or any(axis.dilation != 1 for axis in conv.window):
+        return None
+    tiling = Tiling.choose(product(shape[:-1]), shape[-1], target)
+    direct = _cycles(tiling, 1, estimate(product(conv.weight.shape[:-1])), target)
+    options: list[tuple[float, Plan | None]] = [
+        (REQUIRED_GAIN * direct, None),
+        *_plans(conv, shape, target),
+    ]
+    if any(axis.stride > 1 for axis in conv.window):
+        options += _plans(_phases_as_channels(conv, shape), shape, target)
+    return min(options, key=lambda option: option[0])[1]
 
 
 def _transformed_weights(weight: Tensor, plan: Plan) -> Tensor:
@@ -107,7 +153,8 @@ def _transformed_weights(weight: Tensor, plan: Plan) -> Tensor:
 
 
 class _Writer:
-    def __init__(self, k: Kernel, conv: Convolution, plan: Plan, epilogue: Epilogue) -> None:
+    def __init__(self, k: Kernel, plan: Plan, epilogue: Epilogue) -> None:
+        conv = plan.conv
         self.k, self.conv, self.plan, self.epilogue = k, conv, plan, epilogue
         self.depth = conv.weight.shape[-2]
         self.lanes = k.target.vector_bytes // FLOAT_BYTES
@@ -181,7 +228,7 @@ class _Writer:
             k.range(tiles[1], "tile", start=tiles[0]) as tile,
         ):
             b = k.view(self.weights, [panel, point, 0, 0])
-            upcoming = k.view(b, self.depth * tiling.width * int(TUNE("WPD", 1)))
+            upcoming = k.view(b, self.depth * tiling.width)
             prefetch = Prefetch.share(
                 k,
                 upcoming,
@@ -241,15 +288,13 @@ class _Writer:
                             self.epilogue.store(indices, value, mask)
 
 
-def convolution(k: Kernel, conv: Convolution, plan: Plan, epilogue: Epilogue) -> None:
-    writer, tiling, cores = _Writer(k, conv, plan, epilogue), plan.tiling, k.target.num_cores
+def convolution(k: Kernel, plan: Plan, epilogue: Epilogue) -> None:
+    writer, tiling, cores = _Writer(k, plan, epilogue), plan.tiling, k.target.num_cores
     cycles = product([tiling.tiles, tiling.panels, plan.points, writer.depth, tiling.height])
     tile_bytes = plan.points * tiling.height * estimate(writer.row_length) * FLOAT_BYTES
-    most = min(
-        max(int(k.target.cache_bytes * TUNE("WFIT", 0.5)) // tile_bytes, int(TUNE("WMIN", 4))), 16
-    )
+    most = min(max(k.target.cache_bytes // 2 // tile_bytes, MIN_BLOCK), MAX_BLOCK)
     blocks = ceil_div(tiling.tiles, most)
-    is_shared = estimate(tiling.tiles) < TUNE("WSH", 4) * cores
+    is_shared = estimate(tiling.tiles) < SHARED_TILES_PER_CORE * cores
     if isinstance(blocks, int) and isinstance(tiling.tiles, int):
         blocks = blocks if is_shared else -(-blocks // cores) * cores
         most = -(-tiling.tiles // blocks)
