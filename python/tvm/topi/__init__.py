@@ -3,3 +3,5 @@
 These functions are also the operators' type relations and shape functions: each works on sizes
 that are integers or symbols, and states its conditions with `require`.
 """
+
+from tvm.topi import creation, elementwise, image, indexing, reduction, shape, slicing

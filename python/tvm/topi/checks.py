@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from tvm.error import DTypeError
 from tvm.ir.guards import require
@@ -10,6 +11,13 @@ from tvm.ir.scalar import Size, is_float
 from tvm.te.tensor import Tensor
 
 Axes = int | Sequence[int]
+
+
+class Ranked(Protocol):
+    """A tensor, or a Relay expression."""
+
+    @property
+    def ndim(self) -> int: ...
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -23,7 +31,7 @@ def normalize_axes(axes: Axes, rank: int) -> list[int]:
     return result
 
 
-def require_rank(data: Tensor, rank: int) -> None:
+def require_rank(data: Ranked, rank: int) -> None:
     require(data.ndim == rank, "{} axes", rank, got=data)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from tvm.error import UnsupportedError
 from tvm.ir.guards import require
 from tvm.ir.scalar import PrimExpr, Size, all_of, if_then_else
 from tvm.te import tensor as te
@@ -107,7 +108,7 @@ def conv(
         # Relay's other spelling of depthwise weights: one row of multipliers for each channel.
         given, count = weight, weight.shape[-2]
         weight = compute(
-            [*given.shape[:-2], 1, channels],
+            [*given.shape[:-2], 1, groups * count],
             lambda *i: given[*i[:-2], i[-1] % count, i[-1] // count],
         )
     _check_declared(weight, groups, channels, kernel_size)
@@ -153,18 +154,12 @@ def conv_transpose(
     ]
     kernel = compute([*sizes, inputs // groups, outputs * groups], mirrored, "mirrored")
     _check_declared(kernel, groups, channels, kernel_size)
-    full = [
-        WindowAxis(
-            axis.size,
-            1,
-            axis.dilation,
-            axis.span - 1 - axis.before,
-            axis.span - 1 - axis.after + extra,
-        )  # type: ignore[arg-type]
-        for axis, extra in zip(
-            window, per_axis(output_padding, rank, "output_padding"), strict=True
-        )
-    ]
+    full = []
+    for axis, extra in zip(window, per_axis(output_padding, rank, "output_padding"), strict=True):
+        if not isinstance(span := axis.span, int):
+            raise UnsupportedError("a transposed convolution needs a kernel of fixed size")
+        before, after = span - 1 - axis.before, span - 1 - axis.after + extra
+        full.append(WindowAxis(axis.size, 1, axis.dilation, before, after))
     image = compute([data.shape[0], *extents, data.shape[-1]], spread, "spread")
     return to_layout(
         _convolve(image, kernel, full, groups, out_dtype),

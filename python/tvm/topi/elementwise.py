@@ -31,7 +31,7 @@ def broadcast_shapes(shapes: Sequence[Shape], got: object) -> list[Size]:
 
 
 def broadcast_indices(shape: Shape, indices: Sequence[Size], into: Sequence[Size]) -> list[Size]:
-    """Where `indices` of shape `into` fall in `shape`. A size that may be 1 gets a stride of 0 or 1."""
+    """Where `indices` of shape `into` fall in `shape`. A size that may be 1 has stride 0 or 1."""
     skipped = len(into) - len(shape)
     return [
         index if same(size, full) and size != 1 else index * scalar.cast(size != 1, INDEX)

@@ -112,9 +112,10 @@ def lrn(data: Tensor, size: int, axis: int, bias: float, alpha: float, beta: flo
 
     def energy(*i: Size) -> PrimExpr:
         channel = i[axis] + r - (size - 1) // 2
-        x = data[replaced(i, axis, channel)]
+        x = data[replaced(i, axis, channel)].astype(accumulator(data.dtype))
         return te.reduce("add", x * x, r, where=(channel >= 0) & (channel < data.shape[axis]))
 
-    return apply(
-        lambda x, e: x / power(e * (alpha / size) + bias, beta), data, compute(data.shape, energy)
-    )
+    def scaled(x: PrimExpr, total: PrimExpr) -> PrimExpr:
+        return (x / power(total * (alpha / size) + bias, beta)).astype(data.dtype)
+
+    return apply(scaled, data, compute(data.shape, energy))

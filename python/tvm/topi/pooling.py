@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from tvm.ir.arith import ceil_div, proves
+from collections.abc import Sequence
+
+from tvm.ir.arith import ceil_div, product, proves, same, simplify
+from tvm.ir.guards import require
 from tvm.ir.scalar import PrimExpr, Size, all_of, cast, is_float, maximum, minimum
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
@@ -18,6 +21,12 @@ def _taps_within(axis: WindowAxis, output: Size, low: Size, high: Size) -> Size:
     start = axis.source(output, 0)
     first = maximum(ceil_div(low - start, axis.dilation), 0)
     return minimum(ceil_div(high - start, axis.dilation), axis.size) - first
+
+
+def _running_type(kind: str, dtype: str) -> str:
+    if kind == "max":
+        return dtype
+    return accumulator(dtype) if is_float(dtype) else "int64"
 
 
 def pool(
@@ -37,13 +46,7 @@ def pool(
     window = make_window(per_axis(pool_size, rank, "pool_size"), strides, dilation, padding)
     shape = [data.shape[0], *output_sizes(data, window, ceil_mode), data.shape[-1]]
     taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
-    dtype = (
-        data.dtype
-        if kind == "max"
-        else accumulator(data.dtype)
-        if is_float(data.dtype)
-        else "int64"
-    )
+    dtype = _running_type(kind, data.dtype)
 
     def combined(n: Size, *i: Size) -> PrimExpr:
         point = list(map(WindowAxis.source, window, i, taps))
@@ -72,3 +75,40 @@ def global_pool(rank: int, kind: str, data: Tensor, layout: str, out_layout: str
     axes = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
     result = combine("max", data, axes) if kind == "max" else average(data, axes)
     return to_layout(elementwise.cast(result, data.dtype), layout, out_layout or layout)
+
+
+def adaptive_pool(
+    rank: int, kind: str, data: Tensor, output_size: Sizes | None, layout: str, out_layout: str
+) -> Tensor:
+    """Output `i` of `n` covers from floor(i * size / n) up to ceil((i + 1) * size / n)."""
+    data = to_layout(data, layout, channels_last(rank))
+    old = data.shape[1:-1]
+    new = old if output_size is None else per_axis(output_size, rank, "output_size")
+    for size in (*old, *new):
+        require(size > 0, "sizes above zero", got=[old, new])
+    longest = [
+        simplify(size // n) if same(size % n, 0) else minimum(size // n + 2, size)
+        for size, n in zip(old, new, strict=True)
+    ]
+    taps = [te.reduce_axis((0, length), "tap") for length in longest]
+    dtype = _running_type(kind, data.dtype)
+
+    def bins(i: Sequence[Size]) -> list[tuple[Size, Size]]:
+        """The start and the length on each axis."""
+        starts = [x * size // n for x, size, n in zip(i[1:-1], old, new, strict=True)]
+        stops = [ceil_div((x + 1) * size, n) for x, size, n in zip(i[1:-1], old, new, strict=True)]
+        return [(a, simplify(b - a)) for a, b in zip(starts, stops, strict=True)]
+
+    def combined(*i: Size) -> PrimExpr:
+        pairs = list(zip(bins(i), taps, strict=True))
+        x = data[i[0], *(start + tap for (start, _), tap in pairs), i[-1]].astype(dtype)
+        inside = all_of(*(tap < length for (_, length), tap in pairs if not proves(tap < length)))
+        return te.reduce("max" if kind == "max" else "add", x, taps, inside)
+
+    def averaged(*i: Size) -> PrimExpr:
+        count = product(length for _, length in bins(i))
+        return (totals[i] / cast(count, dtype)).astype(data.dtype)
+
+    totals = compute([data.shape[0], *new, data.shape[-1]], combined, f"adaptive_{kind}_pool")
+    result = totals if kind == "max" else compute(totals.shape, averaged)
+    return to_layout(result, channels_last(rank), out_layout or layout)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import attrs
 
@@ -12,6 +13,7 @@ from tvm.ir.scalar import Size
 from tvm.te.tensor import Tensor
 
 Sizes = int | Sequence[int]
+T = TypeVar("T")
 
 
 def spatial_letters(rank: int) -> str:
@@ -22,10 +24,10 @@ def channels_last(rank: int) -> str:
     return f"N{spatial_letters(rank)}C"
 
 
-def per_axis(values: Sizes, rank: int, name: str) -> tuple[int, ...]:
-    values = (values,) if isinstance(values, int) else tuple(values)
-    require(len(values) in (1, rank), "1 or {} values for {}", rank, name, got=values)
-    return values * (rank // len(values))
+def per_axis(values: int | Sequence[T], rank: int, name: str) -> tuple[T | int, ...]:
+    given = tuple(values) if isinstance(values, Iterable) else (values,)
+    require(len(given) in (1, rank), "1 or {} values for {}", rank, name, got=given)
+    return given * (rank // len(given))
 
 
 def both_sides(padding: Sizes, rank: int) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tvm.relay.expr import Expr
-from tvm.relay.op import nn
+from tvm.relay.op import image, nn
 from tvm.relay.op.creation import *
 from tvm.relay.op.elementwise import *
 from tvm.relay.op.elementwise import BUILDERS

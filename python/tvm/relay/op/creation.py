@@ -5,58 +5,60 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tvm import topi
 from tvm.relay.expr import Call, Expr, const
 from tvm.relay.op.registry import Op, OpPattern, operator, register_op
-from tvm.topi import creation as topi
 
 
-@operator(topi.full, OpPattern.INJECTIVE)
+@operator(topi.creation.full, OpPattern.INJECTIVE)
 def full(fill_value: Expr, shape: Sequence[int] | Expr = (), dtype: str = "") -> Expr:
     """A scalar, repeated."""
 
 
-@operator(lambda data, value: topi.full(value, data.shape, data.dtype), OpPattern.INJECTIVE)
+@operator(
+    lambda data, value: topi.creation.full(value, data.shape, data.dtype), OpPattern.INJECTIVE
+)
 def full_like(data: Expr, fill_value: Expr) -> Expr:
     """A scalar, repeated in the shape and type of `data`."""
 
 
-@operator(lambda shape, dtype: topi.filled(shape, 0, dtype), OpPattern.INJECTIVE)
+@operator(lambda shape, dtype: topi.creation.filled(shape, 0, dtype), OpPattern.INJECTIVE)
 def zeros(shape: Sequence[int] | Expr, dtype: str) -> Expr:
     """All zeros."""
 
 
-@operator(lambda shape, dtype: topi.filled(shape, 1, dtype), OpPattern.INJECTIVE)
+@operator(lambda shape, dtype: topi.creation.filled(shape, 1, dtype), OpPattern.INJECTIVE)
 def ones(shape: Sequence[int] | Expr, dtype: str) -> Expr:
     """All ones."""
 
 
-@operator(lambda data: topi.filled(data.shape, 0, data.dtype), OpPattern.INJECTIVE)
+@operator(lambda data: topi.creation.filled(data.shape, 0, data.dtype), OpPattern.INJECTIVE)
 def zeros_like(data: Expr) -> Expr:
     """Zeros in the shape and type of `data`."""
 
 
-@operator(lambda data: topi.filled(data.shape, 1, data.dtype), OpPattern.INJECTIVE)
+@operator(lambda data: topi.creation.filled(data.shape, 1, data.dtype), OpPattern.INJECTIVE)
 def ones_like(data: Expr) -> Expr:
     """Ones in the shape and type of `data`."""
 
 
-@operator(topi.shape_of, OpPattern.INJECTIVE)
+@operator(topi.creation.shape_of, OpPattern.INJECTIVE)
 def shape_of(data: Expr, dtype: str = "int32") -> Expr:
     """The sizes of `data`, as a vector."""
 
 
-@operator(topi.ndarray_size, OpPattern.INJECTIVE)
+@operator(topi.creation.ndarray_size, OpPattern.INJECTIVE)
 def ndarray_size(data: Expr, dtype: str = "int32") -> Expr:
     """The number of elements of `data`."""
 
 
-@operator(topi.tensor_of, OpPattern.INJECTIVE)
+@operator(topi.creation.tensor_of, OpPattern.INJECTIVE)
 def sizes(values: Sequence[Any], shape: Sequence[int], dtype: str) -> Expr:
-    """A small tensor of expressions over size variables. Shape analysis reduces shape arithmetic to this."""
+    """A small tensor of expressions over size variables: what shape arithmetic reduces to."""
 
 
 _ARANGE = register_op(
-    Op("arange", topi.arange, OpPattern.INJECTIVE, {"dtype": "float32"}, values_from=0)
+    Op("arange", topi.creation.arange, OpPattern.INJECTIVE, {"dtype": "float32"}, values_from=0)
 )
 
 

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 from typing import Any
 
+from tvm import topi
 from tvm.relay.expr import Expr, const
 from tvm.relay.op.registry import OpPattern, operator
-from tvm.topi import indexing as topi
 
 
-@operator(topi.take, OpPattern.INJECTIVE)
+@operator(topi.indexing.take, OpPattern.INJECTIVE)
 def take(
     data: Expr, indices: Expr, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
 ) -> Expr:
     """Pick along an axis. Indices outside it "clip", "wrap" or, beyond one wrap back, "raise"."""
 
 
-@operator(topi.gather, OpPattern.INJECTIVE)
+@operator(topi.indexing.gather, OpPattern.INJECTIVE)
 def gather(data: Expr, axis: int, indices: Expr) -> Expr:
     """out[i, j] = data[indices[i, j], j], for axis 0."""
 
 
-@operator(topi.gather_nd, OpPattern.INJECTIVE)
+@operator(topi.indexing.gather_nd, OpPattern.INJECTIVE)
 def gather_nd(
     data: Expr, indices: Expr, batch_dims: int = 0, index_rank: int | None = None
 ) -> Expr:
     """Pick by coordinates, which lie along the first axis of `indices`."""
 
 
-@operator(topi.scatter_nd, OpPattern.OPAQUE)
+@operator(topi.indexing.scatter_nd, OpPattern.OPAQUE)
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, mode: str = "update") -> Expr:
     """Write, or combine, by coordinates that lie along the first axis of `indices`."""
 
 
-@operator(topi.one_hot, OpPattern.INJECTIVE)
+@operator(topi.indexing.one_hot, OpPattern.INJECTIVE)
 def one_hot(
     indices: Expr, on_value: Expr, off_value: Expr, depth: int | Expr, axis: int, dtype: str
 ) -> Expr:
@@ -45,6 +45,6 @@ def _diagonal(given: dict[str, Any]) -> None:
         given["k"] = const(given["k"])
 
 
-@operator(topi.trilu, OpPattern.INJECTIVE, normalize=_diagonal)
+@operator(topi.indexing.trilu, OpPattern.INJECTIVE, normalize=_diagonal)
 def trilu(data: Expr, k: Expr | int, upper: bool = True) -> Expr:
     """Zero all but one triangle of each matrix, bounded by diagonal `k`."""

@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import attrs
 
@@ -92,7 +92,7 @@ def operator(
     """Register an operator, and make its builder from the decorated function's signature.
 
     A parameter annotated `Expr` or `Sequence[Expr]` is an argument, and any other is an attribute.
-    If an attribute's annotation ends in `| Expr`, an expression there selects the `dyn.*` form.
+    If an attribute's annotation includes `| Expr`, an expression there selects the `dyn.*` form.
     `normalize` may tidy what the caller passed; `results` counts the fields of a tuple result.
     """
 
@@ -103,7 +103,7 @@ def operator(
             name for name, kind in kinds.items() if kind.startswith(("Expr", "Sequence[Expr]"))
         ]
         computed = [
-            name for name, kind in kinds.items() if kind.endswith("| Expr") and name not in tensors
+            name for name, kind in kinds.items() if "| Expr" in kind and name not in tensors
         ]
         defaults = {
             n: p.default
@@ -136,12 +136,12 @@ def operator(
                 call = Call(op, args, given)
             return TupleWrapper(call, results(given)) if results else call
 
-        return build  # type: ignore[return-value]
+        return cast(Builder, build)
 
     return register
 
 
-def _argument(value: Any) -> Expr:
+def _argument(value: Expr | Sequence[Expr]) -> Expr:
     if isinstance(value, TupleWrapper):
         return value.astuple()
-    return Tuple(value) if isinstance(value, list | tuple) else value  # type: ignore[no-any-return]
+    return Tuple(value) if isinstance(value, Sequence) else value

@@ -1,3 +1,13 @@
 """The ONNX importer. Importing the converter families below registers them."""
 
-from tvm.relay.frontend.onnx import elementwise, indexing, layers, reduction, shape, window
+from tvm.relay.frontend.onnx import (
+    attention,
+    einsum,
+    elementwise,
+    indexing,
+    layers,
+    reduction,
+    resize,
+    shape,
+    window,
+)

@@ -11,22 +11,31 @@ from tvm.error import OpAttributeUnImplemented, UnsupportedError
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
-from tvm.relay.frontend.onnx.registry import converter, element_type, known, like, scalar
+from tvm.relay.frontend.onnx.operands import (
+    Static,
+    element_type,
+    known,
+    like,
+    require_supported,
+    scalar,
+    widened,
+)
+from tvm.relay.frontend.onnx.registry import converter
 
 FLOAT32_MAX = float(np.finfo("float32").max)
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+_SAME_NAME = (
+    *("Abs", "Ceil", "Erf", "Exp", "Floor", "IsNaN", "Log", "Sigmoid", "Sign", "Sqrt"),
+    *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"),
+    *("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
+)
 UNARY = {
-    **{name: name.lower() for name in _SAME_NAME.split()},
+    **{name: name.lower() for name in _SAME_NAME},
     **{"Neg": "negative", "Not": "logical_not", "BitwiseNot": "bitwise_not", "Round": "nearbyint"},
 }
 BINARY = {
     **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide", "Equal": "equal"},
-    **{
-        "Less": "less",
-        "LessOrEqual": "less_equal",
-        "Greater": "greater",
-        "GreaterOrEqual": "greater_equal",
-    },
+    **{"Less": "less", "LessOrEqual": "less_equal"},
+    **{"Greater": "greater", "GreaterOrEqual": "greater_equal"},
     **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor"},
     **{"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"},
 }
@@ -43,14 +52,13 @@ def identity(x: Expr) -> Expr:
 def dropout(
     x: Expr,
     _: Expr | None = None,
-    training: Expr | None = None,
+    training: Static | None = None,
     *,
     ratio: float = 0.5,
     seed: int = 0,
     is_test: int = 1,
-    outputs: int,
 ) -> list[Expr]:
-    if training is not None and known(training, "training_mode"):
+    if not is_test or (training is not None and any(known(training, "training_mode"))):
         raise UnsupportedError("training mode is not supported")
     return [x, op.ones_like(x).astype("bool")]
 
@@ -101,7 +109,8 @@ def total(*inputs: Expr) -> Expr:
 
 @converter("Mean")
 def mean(*inputs: Expr) -> Expr:
-    return total(*inputs) / like(len(inputs), inputs[0])
+    whole = total(*map(widened, inputs))
+    return (whole / like(len(inputs), whole)).astype(inputs[0].dtype)
 
 
 @converter("Max")
@@ -199,7 +208,7 @@ def softsign(x: Expr) -> Expr:
 @converter("Mish")
 def mish(x: Expr) -> Expr:
     """tanh(softplus(x)) is n / (n + 2), with n = e^x * (e^x + 2). From x = 20 on it rounds to 1."""
-    wide = x.astype("float32") if x.dtype == "float16" else x
+    wide = widened(x)
     e = op.exp(op.minimum(wide, like(20, wide)))
     n = e * (e + like(2, e))
     return x * (n / (n + like(2, e))).astype(x.dtype)
@@ -207,10 +216,9 @@ def mish(x: Expr) -> Expr:
 
 @converter("Gelu")
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
+    require_supported("approximate", approximate, "none", "tanh")
     if approximate == "none":
         curve = op.erf(x * like(math.sqrt(0.5), x))
-    elif approximate == "tanh":
-        curve = op.tanh((x + x * x * x * like(0.044715, x)) * like(math.sqrt(2 / math.pi), x))
     else:
-        raise OpAttributeUnImplemented(f"approximate={approximate!r} is not supported")
+        curve = op.tanh((x + x * x * x * like(0.044715, x)) * like(math.sqrt(2 / math.pi), x))
     return x * like(0.5, x) * (curve + like(1, x))

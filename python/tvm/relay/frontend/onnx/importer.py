@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
 
 from tvm.error import (
     InputError,
@@ -21,14 +22,34 @@ from tvm.error import (
 from tvm.ir import type as types
 from tvm.ir.base import SourceName, Span
 from tvm.ir.module import IRModule
+from tvm.ir.scalar import is_float
 from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var, spanning
-from tvm.relay.frontend.onnx.registry import element_type, find_converter
+from tvm.relay.frontend.onnx.operands import element_type
+from tvm.relay.frontend.onnx.registry import find_converter
 from tvm.relay.semantics import blaming
 from tvm.relay.transform.shapes import DynamicToStatic, ShapeAnalysis
 from tvm.runtime.ndarray import NDArray
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def _load(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
+    """The model, with the functions that it defines written out at each call."""
+    if not isinstance(model, onnx.ModelProto):
+        path = os.fspath(model)
+        try:
+            model = onnx.load(path, format="protobuf")
+        except (DecodeError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"{path} is not a complete ONNX model: {error}") from error
+    if not model.graph.output:
+        raise ModelError("the ONNX model has no outputs")
+    if model.graph.sparse_initializer:
+        raise UnsupportedError("sparse initializers are not supported")
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"the model's functions cannot be expanded: {error}") from error
 
 
 def _array(tensor: onnx.TensorProto) -> np.ndarray:
@@ -57,10 +78,9 @@ def _input_type(
     if shape is None:
         if not declared.HasField("shape"):
             raise InputError(f'input "{info.name}" has no shape in the file: give it one')
-        is_fixed = [dim.HasField("dim_value") and dim.dim_value >= 0 for dim in declared.shape.dim]
+        dims = declared.shape.dim
         shape = [
-            dim.dim_value if ok else None
-            for dim, ok in zip(declared.shape.dim, is_fixed, strict=True)
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in dims
         ]
     elif declared.HasField("shape") and len(shape) != len(declared.shape.dim):
         raise ShapeError(f"{len(declared.shape.dim)} axes", f"shape {list(shape)}")
@@ -72,15 +92,29 @@ def _input_type(
 
 
 def _require_converters(graph: onnx.GraphProto, opset: int) -> None:
-    missing = Counter(
+    missing = {
         node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
         for node in graph.node
         if node.domain not in STANDARD_DOMAINS or not find_converter(node.op_type, opset)
-    )
+    }
     if missing:
         raise OpNotImplemented(
             f"unsupported ONNX operators at opset {opset}: {', '.join(sorted(missing))}"
         )
+
+
+def _static_names(graph: onnx.GraphProto, opset: int) -> set[str]:
+    """The values that sizes, axes and the like are computed from."""
+    names: set[str] = set()
+    for node in reversed(graph.node):
+        convert = find_converter(node.op_type, opset)
+        assert convert
+        names.update(node.input[n] for n in convert.static_inputs if n < len(node.input))
+        if node.op_type not in ("Shape", "Size") and not names.isdisjoint(
+            filter(None, node.output)
+        ):
+            names.update(node.input)
+    return names
 
 
 class _GraphConverter:
@@ -106,14 +140,11 @@ class _GraphConverter:
         assert convert
         try:
             with spanning(span), blaming(str(span)):
-                results = convert(inputs, {a.name: _attribute(a) for a in node.attribute}, outputs)
-                self.values.update(
-                    {
-                        name: self._refined(x)
-                        for name, x in zip(node.output, results, strict=False)
-                        if name
-                    }
-                )
+                attributes = {each.name: _attribute(each) for each in node.attribute}
+                results = convert(inputs, attributes, outputs, self.analysis)
+                for name, result in zip(node.output, results, strict=False):
+                    if name:
+                        self.values[name] = self._refined(result)
         except (TypeError, ValueError, IndexError) as error:
             if isinstance(error, TVMError) and not isinstance(error, ModelError):
                 raise
@@ -144,23 +175,16 @@ def from_onnx(
 
     `shape` and `dtype` override the file's input types, by name; a lone `dtype` applies to each
     floating-point input. Sizes that stay unknown become `Any`. With `freeze_params`, initializers
-    become constants and the returned dict is empty; without it, they are parameters of `main`.
+    become constants and the returned dict is empty; without it, they are parameters of `main`,
+    except those that give sizes or axes.
     """
-    proto = (
-        model
-        if isinstance(model, onnx.ModelProto)
-        else onnx.load(os.fspath(model), format="protobuf")
-    )
+    proto = _load(model)
     graph = proto.graph
     opset = opset or max(
         (each.version for each in proto.opset_import if each.domain in STANDARD_DOMAINS), default=1
     )
-    if not graph.output:
-        raise ModelError("the ONNX model has no outputs")
-    if opset > onnx.defs.onnx_opset_version():
-        raise UnsupportedError(
-            f"opset {opset} is newer than the installed onnx package's {onnx.defs.onnx_opset_version()}"
-        )
+    if opset > (newest := onnx.defs.onnx_opset_version()):
+        raise UnsupportedError(f"opset {opset} is newer than the installed onnx package's {newest}")
     _require_converters(graph, opset)
 
     weights = {}
@@ -178,18 +202,16 @@ def from_onnx(
     for name, info in inputs.items():
         with blaming(f'input "{name}"'):
             kind = _input_type(info, shapes.get(name), dtypes.get(name))
-        is_overridden = isinstance(dtype, str) and kind.dtype.startswith("float")
-        params.append(Var(name, TensorType(kind.shape, dtype) if is_overridden else kind))
-    if not freeze_params:
-        params += [
-            Var(name, TensorType(array.shape, array.dtype)) for name, array in weights.items()
-        ]
+        if isinstance(dtype, str) and is_float(kind.dtype):
+            kind = TensorType(kind.shape, dtype)
+        params.append(Var(name, kind))
+    frozen = weights if freeze_params else _static_names(graph, opset)
+    free = {name: array for name, array in weights.items() if name not in frozen}
+    params += [Var(name, TensorType(array.shape, array.dtype)) for name, array in free.items()]
     converter.values = {name: Constant(array) for name, array in weights.items()}
     converter.values.update({param.name_hint: param for param in params})
     for node in graph.node:
         converter.convert(node)
     results = [converter.value(info.name, "the graph's output") for info in graph.output]
     mod = IRModule({"main": Function(params, results[0] if len(results) == 1 else Tuple(results))})
-    return DynamicToStatic()(mod), {} if freeze_params else {
-        name: NDArray(array.copy()) for name, array in weights.items()
-    }
+    return DynamicToStatic()(mod), {name: NDArray(array.copy()) for name, array in free.items()}

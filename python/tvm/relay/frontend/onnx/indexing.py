@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.onnx.registry import converter, integers, known_list, scalar
+from tvm.relay.frontend.onnx.operands import (
+    Static,
+    fixed,
+    integers,
+    known,
+    require_supported,
+    scalar,
+)
+from tvm.relay.frontend.onnx.registry import converter
 
 
 @converter("Gather")
@@ -18,6 +27,8 @@ def gather_elements(data: Expr, indices: Expr, *, axis: int = 0) -> Expr:
 
 
 def _coordinates_first(indices: Expr) -> Expr:
+    require(indices.ndim > 0, "indices with at least one axis", got=indices)
+    fixed(indices.shape[-1], "the last axis of the indices")
     return op.transpose(indices, [indices.ndim - 1, *range(indices.ndim - 1)])
 
 
@@ -28,13 +39,14 @@ def gather_nd(data: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
 
 @converter("ScatterND")
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
+    require_supported("reduction", reduction, "none", "add", "mul", "min", "max")
     mode = "update" if reduction == "none" else reduction
     return op.scatter_nd(data, _coordinates_first(indices), updates, mode)
 
 
 @converter("OneHot", since=11)
-def one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int = -1) -> Expr:
-    count, indices = int(known_list(depth, "depth")[0]), indices.astype("int64")
+def one_hot(indices: Expr, depth: Static, values: Expr, *, axis: int = -1) -> Expr:
+    count, indices = int(known(depth, "depth")[0]), indices.astype("int64")
     off, on = (op.take(values, integers(position), 0) for position in (0, 1))
     indices = op.where(indices < integers(0), indices + integers(count), indices)
     return op.one_hot(indices, on, off, count, axis, values.dtype)

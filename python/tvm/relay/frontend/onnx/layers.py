@@ -6,11 +6,19 @@ from collections.abc import Callable
 from functools import partial
 
 from tvm.error import OpAttributeUnImplemented
+from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.onnx.registry import converter, element_type, like, sizes_of
+from tvm.relay.frontend.onnx.operands import (
+    element_type,
+    like,
+    require_supported,
+    sizes_of,
+    widened,
+)
+from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.frontend.onnx.shape import flatten
-from tvm.topi.checks import normalize_axis, require_rank
+from tvm.topi.checks import normalize_axis
 
 
 @converter("MatMul")
@@ -35,8 +43,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Expr:
-    require_rank(a, 2)  # type: ignore[arg-type]
-    a = op.transpose(a) if transA else a
+    if not is_float(a.dtype) and (alpha % 1 or beta % 1):
+        raise OpAttributeUnImplemented(f"a fractional alpha or beta is not supported for {a.dtype}")
+    if transA and a.ndim > 1:
+        a = op.transpose(a, [*range(a.ndim - 2), -1, -2])
     y = op.nn.dense(a, b) if transB else op.nn.matmul(a, b)
     y = y if alpha == 1 else y * like(alpha, y)
     return y if c is None or beta == 0 else y + (c if beta == 1 else c * like(beta, c))
@@ -71,10 +81,12 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Expr:
-    if training_mode or not spatial:
-        raise OpAttributeUnImplemented("training_mode=1 and spatial=0 are not supported")
-    statistics = (each.astype(x.dtype) for each in (scale, bias, mean, variance))
-    return op.nn.batch_norm(x, *statistics, axis=min(1, x.ndim - 1), epsilon=epsilon)[0]  # type: ignore[misc,no-any-return]
+    require_supported("training_mode", training_mode, 0)
+    require_supported("spatial", spatial, 1)
+    wide = widened(x)
+    scale, bias, mean, variance = (v.astype(wide.dtype) for v in (scale, bias, mean, variance))
+    y: Expr = op.nn.batch_norm(wide, scale, bias, mean, variance, min(1, x.ndim - 1), epsilon)[0]
+    return y.astype(x.dtype)
 
 
 @converter("InstanceNormalization")
@@ -89,6 +101,11 @@ def group_norm(
     return op.nn.group_norm(x, scale, bias, num_groups, epsilon=epsilon)
 
 
+def _stashed(x: Expr, stash_type: int) -> Expr:
+    """`x` in the type that statistics are computed in."""
+    return x if x.dtype == "float64" else x.astype(element_type(stash_type))
+
+
 @converter("LayerNormalization")
 def layer_norm(
     x: Expr,
@@ -101,15 +118,11 @@ def layer_norm(
     outputs: int,
 ) -> list[Expr]:
     axes = list(range(normalize_axis(axis, x.ndim), x.ndim))
-    if outputs == len(axes) == 1 and all(
-        v is None or v.shape == x.shape[-1:] for v in (scale, bias)
-    ):
-        return [
-            op.nn.layer_norm(
-                x, scale, scale if bias is None else bias, -1, epsilon, center=bias is not None
-            )
-        ]
-    wide = x if x.dtype == "float64" else x.astype(element_type(stash_type))
+    has_vectors = all(v is None or v.shape == x.shape[-1:] for v in (scale, bias))
+    if outputs == len(axes) == 1 and has_vectors:
+        shift = scale if bias is None else bias
+        return [op.nn.layer_norm(x, scale, shift, -1, epsilon, center=bias is not None)]
+    wide = _stashed(x, stash_type)
     mean = op.mean(wide, axes, True)
     inverse = op.rsqrt(op.variance(wide, axes, True) + like(epsilon, wide))
     y = ((wide - mean) * inverse).astype(x.dtype) * scale
@@ -124,18 +137,17 @@ def rms_norm(
     x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Expr:
     axes = list(range(normalize_axis(axis, x.ndim), x.ndim))
-    wide = x if x.dtype == "float64" else x.astype(element_type(stash_type))
-    return (wide * op.rsqrt(op.mean(wide * wide, axes, True) + like(epsilon, wide))).astype(
-        scale.dtype
-    ) * scale
+    wide = _stashed(x, stash_type)
+    inverse = op.rsqrt(op.mean(wide * wide, axes, True) + like(epsilon, wide))
+    return (wide * inverse).astype(scale.dtype) * scale
 
 
 @converter("LpNormalization")
 def lp_norm(x: Expr, *, axis: int = -1, p: int = 2) -> Expr:
-    if p not in (1, 2):
-        raise OpAttributeUnImplemented(f"p={p} is not supported")
-    norm = op.sum(op.abs(x), axis, True) if p == 1 else op.sqrt(op.sum(x * x, axis, True))
-    return op.where(op.equal(norm, like(0, x)), like(0, x), x / norm)
+    require_supported("p", p, 1, 2)
+    wide = widened(x)
+    norm = op.sum(op.abs(wide), axis, True) if p == 1 else op.sqrt(op.sum(wide * wide, axis, True))
+    return op.where(op.equal(norm, like(0, norm)), norm, wide / norm).astype(x.dtype)
 
 
 @converter("LRN")

@@ -8,32 +8,40 @@ from functools import partial
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.onnx.registry import converter, known_list, like
+from tvm.relay.frontend.onnx.operands import (
+    Static,
+    known,
+    like,
+    widened,
+)
+from tvm.relay.frontend.onnx.registry import converter
 
 Reducer = Callable[[Expr, Sequence[int] | None, bool], Expr]
 
 
-def _in_floats(function: Callable[[Expr], Expr], x: Expr) -> Expr:
-    return function(x) if is_float(x.dtype) else function(x.astype("float64")).astype(x.dtype)
+def _in_floats(reducer: Reducer) -> Reducer:
+    """Compute in a floating-point type that is wide enough for the sum on the way."""
+
+    def reduce(x: Expr, axes: Sequence[int] | None, keep: bool) -> Expr:
+        wide = widened(x) if is_float(x.dtype) else x.astype("float64")
+        return reducer(wide, axes, keep).astype(x.dtype)
+
+    return reduce
 
 
 def _log_sum_exp(x: Expr, axes: Sequence[int] | None, keep: bool) -> Expr:
     """Subtracting the maximum avoids overflow, unless that is infinite itself."""
-
-    def compute(x: Expr) -> Expr:
-        peak = op.max(x, axes, True)
-        peak = op.where(op.isfinite(peak), peak, like(0, x))
-        return op.log(op.sum(op.exp(x - peak), axes, keep)) + op.max(peak, axes, keep)
-
-    return _in_floats(compute, x)
+    peak = op.max(x, axes, True)
+    peak = op.where(op.isfinite(peak), peak, like(0, x))
+    return op.log(op.sum(op.exp(x - peak), axes, keep)) + op.max(peak, axes, keep)
 
 
 REDUCERS: dict[str, Reducer] = {
     **{"ReduceSum": op.sum, "ReduceProd": op.prod, "ReduceMean": op.mean},
-    **{"ReduceMax": op.max, "ReduceMin": op.min, "ReduceLogSumExp": _log_sum_exp},
+    **{"ReduceMax": op.max, "ReduceMin": op.min, "ReduceLogSumExp": _in_floats(_log_sum_exp)},
     "ReduceL1": lambda x, axes, keep: op.sum(op.abs(x), axes, keep),
-    "ReduceL2": lambda x, axes, keep: _in_floats(op.sqrt, op.sum(x * x, axes, keep)),
-    "ReduceLogSum": lambda x, axes, keep: _in_floats(op.log, op.sum(x, axes, keep)),
+    "ReduceL2": _in_floats(lambda x, axes, keep: op.sqrt(op.sum(x * x, axes, keep))),
+    "ReduceLogSum": _in_floats(lambda x, axes, keep: op.log(op.sum(x, axes, keep))),
     "ReduceSumSquare": lambda x, axes, keep: op.sum(x * x, axes, keep),
 }
 
@@ -47,12 +55,12 @@ def reduce_by_attribute(
 def reduce_by_input(
     reducer: Reducer,
     x: Expr,
-    axes: Expr | None = None,
+    axes: Static | None = None,
     *,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Expr:
-    chosen = [] if axes is None or axes.shape == (0,) else known_list(axes, "axes")
+    chosen = [] if axes is None or axes.shape == (0,) else known(axes, "axes")
     if not chosen and noop_with_empty_axes:  # The steps before and after the reduction still apply.
         return reducer(op.expand_dims(x, 0), [0], False)
     return reducer(x, chosen or None, bool(keepdims))
@@ -77,8 +85,8 @@ converter("ArgMin")(partial(arg_extreme, op.argmin))
 
 
 @converter("CumSum")
-def cumulative_sum(x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0) -> Expr:
-    (along,) = known_list(axis, "axis")
+def cumulative_sum(x: Expr, axis: Static, *, exclusive: int = 0, reverse: int = 0) -> Expr:
+    (along,) = known(axis, "axis")
     if reverse:
         return op.reverse(op.cumsum(op.reverse(x, along), along, exclusive=bool(exclusive)), along)
     return op.cumsum(x, along, exclusive=bool(exclusive))

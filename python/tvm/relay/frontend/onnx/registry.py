@@ -1,4 +1,4 @@
-"""Converters by operator and opset, and helpers that they share."""
+"""Converters by operator and opset."""
 
 from __future__ import annotations
 
@@ -7,33 +7,42 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
-import numpy as np
-import onnx
 
 from tvm.error import ModelError, OpAttributeUnImplemented, UnsupportedError
-from tvm.relay import op
-from tvm.relay.expr import Constant, Expr, const
-from tvm.runtime.dtype import dtype_name
+from tvm.relay.expr import Expr
+from tvm.relay.transform.shapes import ShapeAnalysis
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @attrs.frozen
 class Converter:
+    """A function that takes a node's inputs by position and its attributes by keyword."""
+
     function: Callable[..., Any]
     signature: inspect.Signature
 
+    @property
+    def static_inputs(self) -> list[int]:
+        """The positions of the inputs that are annotated `Static`."""
+        parameters = enumerate(self.signature.parameters.values())
+        return [position for position, p in parameters if str(p.annotation).startswith("Static")]
+
     def __call__(
-        self, inputs: Sequence[Expr | None], attributes: Mapping[str, Any], outputs: int
+        self,
+        inputs: Sequence[Expr | None],
+        attributes: Mapping[str, Any],
+        outputs: int,
+        analysis: ShapeAnalysis,
     ) -> list[Expr]:
-        """Inputs are positional and attributes are keywords. A converter may also ask for `outputs`."""
-        parameters = self.signature.parameters
+        """A converter may also ask by keyword for the number of `outputs`, or the `analysis`."""
+        parameters, context = self.signature.parameters, {"outputs": outputs, "analysis": analysis}
         known = {name for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
-        if unknown := attributes.keys() - known:
+        if unknown := attributes.keys() - (known - context.keys()):
             raise OpAttributeUnImplemented(
                 f"the attribute {', '.join(sorted(unknown))} is not supported"
             )
-        keywords = {**attributes, **({"outputs": outputs} if "outputs" in known else {})}
+        keywords = {**attributes, **{name: context[name] for name in known & context.keys()}}
         bound = self.signature.bind(*inputs, **keywords)
         for name, value in bound.arguments.items():
             if value is None and parameters[name].default is not None:
@@ -70,47 +79,3 @@ def find_converter(name: str, opset: int) -> Converter | None:
 
 def supported_operators() -> list[str]:
     return sorted(_converters)
-
-
-def element_type(code: int) -> str:
-    return dtype_name(onnx.helper.tensor_dtype_to_np_dtype(code))
-
-
-def known(value: Expr, name: str) -> Any:
-    """The numbers in an input that has to be known at compile time."""
-    if not isinstance(value, Constant):
-        raise UnsupportedError(f"its input `{name}` must be a constant")
-    return value.array.tolist()
-
-
-def known_list(value: Expr, name: str) -> list[Any]:
-    """Exporters write a lone number as a scalar or as a vector."""
-    return np.ravel(known(value, name)).tolist()  # type: ignore[no-any-return]
-
-
-def fixed(size: Any, purpose: str) -> int:
-    if not isinstance(size, int):
-        raise UnsupportedError(f"{purpose} needs a size that is known at compile time")
-    return size
-
-
-def like(value: float, other: Expr) -> Expr:
-    return const(value, other.dtype)
-
-
-def integers(values: Any) -> Expr:
-    return Constant(np.array(values, "int64"))
-
-
-def sizes_of(data: Expr, start: int = 0, stop: int | None = None) -> Expr:
-    """data.shape[start:stop] as a tensor."""
-    shape = data.shape[start:stop]
-    if all(isinstance(size, int) for size in shape):
-        return integers(shape)
-    return op.strided_slice(
-        op.shape_of(data, "int64"), [start], [data.ndim if stop is None else stop]
-    )
-
-
-def scalar(value: Expr) -> Expr:
-    return op.reshape(value, []) if value.ndim else value

@@ -12,17 +12,19 @@ from tvm.error import ModelError
 from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr
-from tvm.relay.frontend.onnx.registry import (
-    converter,
+from tvm.relay.frontend.onnx.operands import (
+    Static,
     fixed,
     integers,
     known,
-    known_list,
     like,
+    require_supported,
+    reshaped,
     scalar,
     sizes_of,
 )
-from tvm.topi.checks import normalize_axes
+from tvm.relay.frontend.onnx.registry import converter
+from tvm.topi.checks import normalize_axes, normalize_axis
 
 
 @converter("Constant")
@@ -44,12 +46,12 @@ def constant(
 
 
 @converter("ConstantOfShape")
-def constant_of_shape(shape: Expr, *, value: np.ndarray | None = None) -> Expr:
+def constant_of_shape(shape: Static, *, value: np.ndarray | None = None) -> Expr:
     return op.full(Constant(np.zeros((), "float32") if value is None else value.reshape(())), shape)
 
 
 @converter("Range")
-def arange(start: Expr, limit: Expr, delta: Expr) -> Expr:
+def arange(start: Static, limit: Static, delta: Static) -> Expr:
     return op.arange(scalar(start), scalar(limit), scalar(delta), start.dtype)
 
 
@@ -64,7 +66,7 @@ def size(x: Expr) -> Expr:
 
 
 @converter("Reshape", since=5)
-def reshape(x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
+def reshape(x: Expr, shape: Static, *, allowzero: int = 0) -> Expr:
     if isinstance(shape, Constant):  # Relay gives meanings of its own to -2, -3 and -4.
         require(bool((shape.array >= -1).all()), "sizes of -1 or more", got=shape.array.tolist())
     return op.reshape(x, shape, bool(allowzero))
@@ -76,7 +78,7 @@ def flatten(x: Expr, *, axis: int = 1) -> Expr:
     if axis == 1:
         return op.nn.batch_flatten(x)
     halves = [op.prod(part, keepdims=True) for part in (sizes_of(x, 0, axis), sizes_of(x, axis))]
-    return op.reshape(x, op.concatenate(halves, 0), allowzero=True)
+    return reshaped(x, *halves)
 
 
 @converter("Squeeze")
@@ -85,8 +87,8 @@ def squeeze_by_attribute(x: Expr, *, axes: Sequence[int] | None = None) -> Expr:
 
 
 @converter("Squeeze", since=13)
-def squeeze_by_input(x: Expr, axes: Expr | None = None) -> Expr:
-    return squeeze_by_attribute(x, axes=None if axes is None else known_list(axes, "axes"))
+def squeeze_by_input(x: Expr, axes: Static | None = None) -> Expr:
+    return squeeze_by_attribute(x, axes=None if axes is None else known(axes, "axes"))
 
 
 @converter("Unsqueeze")
@@ -97,8 +99,8 @@ def unsqueeze_by_attribute(x: Expr, *, axes: Sequence[int]) -> Expr:
 
 
 @converter("Unsqueeze", since=13)
-def unsqueeze_by_input(x: Expr, axes: Expr) -> Expr:
-    return unsqueeze_by_attribute(x, axes=known_list(axes, "axes"))
+def unsqueeze_by_input(x: Expr, axes: Static) -> Expr:
+    return unsqueeze_by_attribute(x, axes=known(axes, "axes"))
 
 
 @converter("Transpose")
@@ -112,21 +114,16 @@ def concat(*inputs: Expr, axis: int) -> Expr:
 
 
 @converter("Expand")
-def expand(x: Expr, shape: Expr) -> Expr:
+def expand(x: Expr, shape: Static) -> Expr:
     """Both sides broadcast: a size of 1 in `shape` keeps the input's size."""
     missing = x.ndim - fixed(shape.shape[0], "the rank of the result")
     wanted = op.concatenate([integers([1] * max(missing, 0)), shape], 0)
     own = op.concatenate([integers([1] * max(-missing, 0)), sizes_of(x)], 0)
-    return op.broadcast_to(
-        x,
-        op.where(
-            op.equal(own, integers(1)), wanted, op.where(op.equal(wanted, integers(1)), own, wanted)
-        ),
-    )
+    return op.broadcast_to(x, op.where(op.equal(wanted, integers(1)), own, wanted))
 
 
 @converter("Tile", since=6)
-def tile(x: Expr, repeats: Expr) -> Expr:
+def tile(x: Expr, repeats: Static) -> Expr:
     return op.tile(x, repeats)
 
 
@@ -139,7 +136,7 @@ def slice_by_attributes(
 
 @converter("Slice", since=10)
 def slice_by_inputs(
-    x: Expr, starts: Expr, ends: Expr, axes: Expr | None = None, steps: Expr | None = None
+    x: Expr, starts: Static, ends: Static, axes: Static | None = None, steps: Static | None = None
 ) -> Expr:
     strides = None if steps is None else known(steps, "steps")
     return op.strided_slice(x, starts, ends, strides, None if axes is None else known(axes, "axes"))
@@ -151,21 +148,21 @@ def split_by_attribute(
 ) -> Sequence[Expr]:
     if split is None:
         return op.split(x, outputs, axis)
-    if isinstance(x.shape[axis], int):
-        require(sum(split) == x.shape[axis], "parts that add up to {}", x.shape[axis], got=split)
+    if isinstance(size := x.shape[normalize_axis(axis, x.ndim)], int):
+        require(sum(split) == size, "parts that add up to {}", size, got=split)
     return op.split(x, list(itertools.accumulate(split))[:-1], axis)
 
 
 @converter("Split", since=13)
 def split_by_input(
-    x: Expr, split: Expr | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+    x: Expr, split: Static | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> Sequence[Expr]:
     if split is None and not num_outputs:
         return op.split(x, outputs, axis)
     if isinstance(split, Constant):
         return split_by_attribute(x, axis=axis, split=known(split, "split"), outputs=outputs)
     if split is None:  # The last part is the short one.
-        axis %= x.ndim
+        axis = normalize_axis(axis, x.ndim)
         length = (sizes_of(x, axis, axis + 1) + integers(num_outputs - 1)) / integers(num_outputs)
         lengths = [length] * num_outputs
     else:
@@ -186,9 +183,9 @@ def pad_by_attributes(
 @converter("Pad", since=11)
 def pad_by_inputs(
     x: Expr,
-    pads: Expr,
+    pads: Static,
     value: Expr | None = None,
-    axes: Expr | None = None,
+    axes: Static | None = None,
     *,
     mode: str = "constant",
 ) -> Expr:
@@ -210,5 +207,10 @@ def depth_to_space(x: Expr, *, blocksize: int, mode: str = "DCR") -> Expr:
 
 
 @converter("SpaceToDepth")
-def space_to_depth(x: Expr, *, blocksize: int) -> Expr:
-    return op.nn.space_to_depth(x, blocksize)
+def space_to_depth(x: Expr, *, blocksize: int, mode: str = "DCR") -> Expr:
+    require_supported("mode", mode, "DCR", "CRD")
+    y = op.nn.space_to_depth(x, blocksize)
+    if mode == "DCR":
+        return y
+    by_offset = op.reshape(y, [0, -4, blocksize * blocksize, -1, -2])
+    return op.reshape(op.transpose(by_offset, [0, 2, 1, 3, 4]), [0, -3, -2])

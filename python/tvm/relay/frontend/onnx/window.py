@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from tvm.error import OpAttributeUnImplemented, UnsupportedError
+from tvm.error import UnsupportedError
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.onnx.registry import converter, fixed, integers, sizes_of
+from tvm.relay.frontend.onnx.operands import (
+    fixed,
+    integers,
+    require_supported,
+    sizes_of,
+)
+from tvm.relay.frontend.onnx.registry import converter
 from tvm.topi.window import WindowAxis, make_window
 
 Ints = Sequence[int] | None
@@ -19,24 +24,24 @@ def _builder(pattern: str, x: Expr) -> Callable[..., Expr]:
         raise UnsupportedError(
             f"1 to 3 spatial axes are supported, and the input has shape {list(x.shape)}"
         )
-    return getattr(op.nn, pattern.format(x.ndim - 2))  # type: ignore[no-any-return]
+    build: Callable[..., Expr] = getattr(op.nn, pattern.format(x.ndim - 2))
+    return build
 
 
-def _split_padding(totals: Sequence[Any], extra_goes_last: bool) -> list[int]:
+def _split_padding(totals: Sequence[int], extra_goes_last: bool) -> Sequence[int]:
     befores = [total // 2 if extra_goes_last else total - total // 2 for total in totals]
     return [*befores, *(total - before for total, before in zip(totals, befores, strict=True))]
 
 
 def _padding(x: Expr, window: Sequence[WindowAxis], auto_pad: str, pads: Ints) -> Sequence[int]:
-    if auto_pad in ("NOTSET", "", "VALID"):
+    require_supported("auto_pad", auto_pad, "", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if not auto_pad.startswith("SAME"):
         return pads if pads and auto_pad != "VALID" else [0] * 2 * len(window)
-    if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
-        raise OpAttributeUnImplemented(f"auto_pad={auto_pad!r} is not supported")
     totals = []
     for size, axis in zip(x.shape[2:], window, strict=True):
-        last_step = (
-            1 if axis.stride == 1 else (fixed(size, "auto_pad with strides") - 1) % axis.stride + 1
-        )
+        last_step = 1
+        if axis.stride > 1:
+            last_step += (fixed(size, "auto_pad with strides") - 1) % axis.stride
         totals.append(max(fixed(axis.span, "auto_pad") - last_step, 0))
     return _split_padding(totals, auto_pad == "SAME_UPPER")
 
@@ -79,26 +84,19 @@ def conv_transpose(
 ) -> Expr:
     build = _builder("conv{}d_transpose", x)
     sizes = kernel_shape or [fixed(size, "the kernel") for size in w.shape[2:]]
-    window, extra = (
-        make_window(sizes, strides or 1, dilations or 1, 0),
-        output_padding or [0] * len(sizes),
-    )
-    overhang = [axis.span + more - axis.stride for axis, more in zip(window, extra, strict=True)]
-    if output_shape:
-        natural = (
-            fixed(n, "output_shape") * a.stride + o
-            for n, a, o in zip(x.shape[2:], window, overhang, strict=True)
-        )
+    window = make_window(sizes, strides or 1, dilations or 1, 0)
+    extra = output_padding or [0] * len(sizes)
+    if output_shape or auto_pad.startswith("SAME"):
+        # How far the natural output exceeds size * stride, or else the shape that is asked for.
         totals = [
-            size - wanted for size, wanted in zip(natural, output_shape[-len(sizes) :], strict=True)
+            fixed(axis.span, "the kernel") + more - axis.stride
+            for axis, more in zip(window, extra, strict=True)
         ]
-        # An output larger than the natural one grows at its end.
-        extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]  # type: ignore[call-overload,misc]
-        padding: Sequence[int] = _split_padding(
-            [max(total, 0) for total in totals], auto_pad == "SAME_UPPER"
-        )  # type: ignore[call-overload]
-    elif auto_pad.startswith("SAME"):
-        padding = _split_padding([max(total, 0) for total in overhang], auto_pad == "SAME_UPPER")  # type: ignore[call-overload]
+        for n, wanted in enumerate((output_shape or [])[-len(sizes) :]):
+            totals[n] += fixed(x.shape[2 + n], "output_shape") * window[n].stride - wanted
+        if output_shape:  # An output larger than the natural one grows at its end.
+            extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
+        padding = _split_padding([max(total, 0) for total in totals], auto_pad == "SAME_UPPER")
     else:
         padding = _padding(x, window, auto_pad, pads)
     y = build(x, w, strides or 1, padding, dilations or 1, group, None, sizes, output_padding=extra)

@@ -7,20 +7,19 @@ from functools import partial
 from typing import Any
 
 from tvm.relay.expr import Expr, TupleWrapper, const
-from tvm.relay.op import registry
-from tvm.relay.op.registry import OpPattern
-from tvm.topi import elementwise, normalization, shape, slicing
+from tvm.relay.op.registry import OpPattern, operator
+from tvm.topi import elementwise, image, normalization, shape, slicing
 from tvm.topi import matmul as products
 
-operator = partial(registry.operator, prefix="nn.")
+_layer = partial(operator, prefix="nn.")
 
 
-@operator(products.dense, OpPattern.OUT_ELEMWISE_FUSABLE)
+@_layer(products.dense, OpPattern.OUT_ELEMWISE_FUSABLE)
 def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "") -> Expr:
     """data[..., K] times the transpose of weight[units, K]."""
 
 
-@operator(products.matmul, OpPattern.OUT_ELEMWISE_FUSABLE)
+@_layer(products.matmul, OpPattern.OUT_ELEMWISE_FUSABLE)
 def matmul(
     tensor_a: Expr,
     tensor_b: Expr,
@@ -32,7 +31,7 @@ def matmul(
     """tensor_a[..., K] times tensor_b[K, units]."""
 
 
-@operator(products.batch_matmul, OpPattern.OUT_ELEMWISE_FUSABLE)
+@_layer(products.batch_matmul, OpPattern.OUT_ELEMWISE_FUSABLE)
 def batch_matmul(
     tensor_a: Expr,
     tensor_b: Expr,
@@ -43,42 +42,42 @@ def batch_matmul(
     """Products of the matrices in the last two axes. The other axes broadcast."""
 
 
-@operator(elementwise.bias_add, OpPattern.BROADCAST)
+@_layer(elementwise.bias_add, OpPattern.BROADCAST)
 def bias_add(data: Expr, bias: Expr, axis: int = 1) -> Expr:
     """Add a vector along an axis."""
 
 
-@operator(elementwise.relu, OpPattern.ELEMWISE)
+@_layer(elementwise.relu, OpPattern.ELEMWISE)
 def relu(data: Expr) -> Expr:
     """max(x, 0)."""
 
 
-@operator(elementwise.leaky_relu, OpPattern.ELEMWISE)
+@_layer(elementwise.leaky_relu, OpPattern.ELEMWISE)
 def leaky_relu(data: Expr, alpha: float = 0.01) -> Expr:
     """Scale negative elements by `alpha`."""
 
 
-@operator(elementwise.prelu, OpPattern.BROADCAST)
+@_layer(elementwise.prelu, OpPattern.BROADCAST)
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Expr:
     """Scale negative elements by a vector along an axis."""
 
 
-@operator(normalization.softmax, OpPattern.COMM_REDUCE)
+@_layer(normalization.softmax, OpPattern.COMM_REDUCE)
 def softmax(data: Expr, axis: int = -1) -> Expr:
     """exp(x), scaled to sum to 1 along an axis."""
 
 
-@operator(normalization.log_softmax, OpPattern.COMM_REDUCE)
+@_layer(normalization.log_softmax, OpPattern.COMM_REDUCE)
 def log_softmax(data: Expr, axis: int = -1) -> Expr:
     """The logarithm of `softmax`."""
 
 
-@operator(lambda data, rate: data, OpPattern.ELEMWISE, is_reshape=True)
+@_layer(lambda data, rate: data, OpPattern.ELEMWISE, is_reshape=True)
 def dropout(data: Expr, rate: float = 0.5) -> Expr:
     """At inference, the input itself."""
 
 
-@operator(normalization.batch_norm, OpPattern.INJECTIVE, results=lambda _: 3)
+@_layer(normalization.batch_norm, OpPattern.INJECTIVE, results=lambda _: 3)
 def batch_norm(
     data: Expr,
     gamma: Expr,
@@ -93,7 +92,7 @@ def batch_norm(
     """Normalize by given statistics. The results are the output, the mean and the variance."""
 
 
-@operator(normalization.layer_norm, OpPattern.COMM_REDUCE)
+@_layer(normalization.layer_norm, OpPattern.COMM_REDUCE)
 def layer_norm(
     data: Expr,
     gamma: Expr,
@@ -106,7 +105,7 @@ def layer_norm(
     """Normalize along one axis."""
 
 
-@operator(normalization.instance_norm, OpPattern.COMM_REDUCE)
+@_layer(normalization.instance_norm, OpPattern.COMM_REDUCE)
 def instance_norm(
     data: Expr,
     gamma: Expr,
@@ -119,7 +118,7 @@ def instance_norm(
     """Normalize each channel of each sample."""
 
 
-@operator(normalization.group_norm, OpPattern.COMM_REDUCE)
+@_layer(normalization.group_norm, OpPattern.COMM_REDUCE)
 def group_norm(
     data: Expr,
     gamma: Expr,
@@ -133,7 +132,7 @@ def group_norm(
     """Normalize each group of channels of each sample."""
 
 
-@operator(normalization.lrn, OpPattern.COMM_REDUCE)
+@_layer(normalization.lrn, OpPattern.COMM_REDUCE)
 def lrn(
     data: Expr,
     size: int = 5,
@@ -145,19 +144,44 @@ def lrn(
     """Divide by a power of the energy in neighbouring channels."""
 
 
-@operator(shape.batch_flatten, OpPattern.INJECTIVE, is_reshape=True)
+@_layer(shape.batch_flatten, OpPattern.INJECTIVE, is_reshape=True)
 def batch_flatten(data: Expr) -> Expr:
     """Join all axes but the first."""
 
 
-@operator(shape.depth_to_space, OpPattern.INJECTIVE)
+@_layer(shape.depth_to_space, OpPattern.INJECTIVE)
 def depth_to_space(data: Expr, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Expr:
     """Spread channels out over square blocks of pixels."""
 
 
-@operator(shape.space_to_depth, OpPattern.INJECTIVE)
+@_layer(shape.space_to_depth, OpPattern.INJECTIVE)
 def space_to_depth(data: Expr, block_size: int, layout: str = "NCHW") -> Expr:
     """Gather square blocks of pixels into channels."""
+
+
+@_layer(image.upsampling, OpPattern.INJECTIVE)
+def upsampling(
+    data: Expr,
+    scale_h: float | Expr = 1,
+    scale_w: float | Expr = 1,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+) -> Expr:
+    """Resize to round(size * scale), by "nearest_neighbor", "bilinear" or "bicubic"."""
+
+
+@_layer(image.upsampling3d, OpPattern.INJECTIVE)
+def upsampling3d(
+    data: Expr,
+    scale_d: float | Expr = 1,
+    scale_h: float | Expr = 1,
+    scale_w: float | Expr = 1,
+    layout: str = "NCDHW",
+    method: str = "nearest_neighbor",
+    coordinate_transformation_mode: str = "half_pixel",
+) -> Expr:
+    """Resize to round(size * scale), by "nearest_neighbor" or "trilinear"."""
 
 
 def _pad_value(given: dict[str, Any]) -> None:
@@ -165,7 +189,7 @@ def _pad_value(given: dict[str, Any]) -> None:
         given["pad_value"] = const(value, "float64" if isinstance(value, float) else "int64")
 
 
-@operator(slicing.pad, OpPattern.INJECTIVE, normalize=_pad_value)
+@_layer(slicing.pad, OpPattern.INJECTIVE, normalize=_pad_value)
 def pad(
     data: Expr,
     pad_width: Sequence[Sequence[int]] | Expr,

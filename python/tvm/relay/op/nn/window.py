@@ -11,18 +11,14 @@ from tvm.relay.op.registry import Builder, OpPattern, operator
 from tvm.topi import convolution, pooling
 from tvm.topi.window import Sizes, both_sides, per_axis
 
+_PER_AXIS = {"strides", "dilation", "kernel_size", "pool_size", "output_padding", "output_size"}
+
 
 def _windowed(compute: Callable[..., Any], rank: int, *kind: str) -> Callable[[Builder], Builder]:
     """Sizes are stored for each axis, and padding as all the befores and then all the afters."""
 
     def normalize(given: dict[str, Any]) -> None:
-        for name in {
-            "strides",
-            "dilation",
-            "kernel_size",
-            "pool_size",
-            "output_padding",
-        } & given.keys():
+        for name in _PER_AXIS & given.keys():
             given[name] = None if given[name] is None else per_axis(given[name], rank, name)
         if "padding" in given:
             given["padding"] = both_sides(given["padding"], rank)
@@ -257,3 +253,45 @@ def avg_pool3d(
 @_windowed(pooling.global_pool, 3, "avg")
 def global_avg_pool3d(data: Expr, layout: str = "NCDHW", out_layout: str = "") -> Expr:
     """The average of each channel."""
+
+
+@_windowed(pooling.adaptive_pool, 1, "max")
+def adaptive_max_pool1d(
+    data: Expr, output_size: Sizes | None = None, layout: str = "NCW", out_layout: str = ""
+) -> Expr:
+    """The maximum of each of `output_size` windows that cover the input evenly."""
+
+
+@_windowed(pooling.adaptive_pool, 2, "max")
+def adaptive_max_pool2d(
+    data: Expr, output_size: Sizes | None = None, layout: str = "NCHW", out_layout: str = ""
+) -> Expr:
+    """The maximum of each of `output_size` windows that cover the input evenly."""
+
+
+@_windowed(pooling.adaptive_pool, 3, "max")
+def adaptive_max_pool3d(
+    data: Expr, output_size: Sizes | None = None, layout: str = "NCDHW", out_layout: str = ""
+) -> Expr:
+    """The maximum of each of `output_size` windows that cover the input evenly."""
+
+
+@_windowed(pooling.adaptive_pool, 1, "avg")
+def adaptive_avg_pool1d(
+    data: Expr, output_size: Sizes | None = None, layout: str = "NCW", out_layout: str = ""
+) -> Expr:
+    """The average of each of `output_size` windows that cover the input evenly."""
+
+
+@_windowed(pooling.adaptive_pool, 2, "avg")
+def adaptive_avg_pool2d(
+    data: Expr, output_size: Sizes | None = None, layout: str = "NCHW", out_layout: str = ""
+) -> Expr:
+    """The average of each of `output_size` windows that cover the input evenly."""
+
+
+@_windowed(pooling.adaptive_pool, 3, "avg")
+def adaptive_avg_pool3d(
+    data: Expr, output_size: Sizes | None = None, layout: str = "NCDHW", out_layout: str = ""
+) -> Expr:
+    """The average of each of `output_size` windows that cover the input evenly."""

@@ -1,0 +1,75 @@
+"""What converters share for reading their inputs and attributes, and for making small operands."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from tvm.error import ModelError, OpAttributeUnImplemented, UnsupportedError
+from tvm.relay import op
+from tvm.relay.expr import Constant, Expr, const
+from tvm.runtime.dtype import dtype_name
+from tvm.topi.checks import accumulator
+
+# Marks an input that shapes the computation, such as sizes or axes. The initializers behind it
+# stay constants even when the others become parameters.
+Static: TypeAlias = Expr
+
+
+def element_type(code: int) -> str:
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        raise ModelError(f"{code} is not the code of an element type")
+    if code == onnx.TensorProto.STRING:
+        raise UnsupportedError("strings are not supported")
+    return dtype_name(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def require_supported(name: str, value: object, *supported: object) -> None:
+    if value not in supported:
+        raise OpAttributeUnImplemented(f"{name}={value!r} is not supported")
+
+
+def known(value: Expr, name: str) -> list[Any]:
+    """The numbers in an input that has to be constant. Exporters write one as scalar or vector."""
+    if not isinstance(value, Constant):
+        raise UnsupportedError(f"its input `{name}` must be a constant")
+    return list(value.array.ravel().tolist())
+
+
+def fixed(size: object, purpose: str) -> int:
+    if not isinstance(size, int):
+        raise UnsupportedError(f"{purpose} needs a size that is known at compile time")
+    return size
+
+
+def like(value: float, other: Expr) -> Expr:
+    return const(value, other.dtype)
+
+
+def integers(values: Any) -> Expr:
+    return Constant(np.array(values, "int64"))
+
+
+def widened(x: Expr) -> Expr:
+    """float16 as float32, for steps whose intermediate values would overflow."""
+    return x if accumulator(x.dtype) == x.dtype else x.astype(accumulator(x.dtype))
+
+
+def sizes_of(data: Expr, start: int = 0, stop: int | None = None) -> Expr:
+    """data.shape[start:stop] as a tensor."""
+    shape = data.shape[start:stop]
+    if all(isinstance(size, int) for size in shape):
+        return integers(shape)
+    end = data.ndim if stop is None else stop
+    return op.strided_slice(op.shape_of(data, "int64"), [start], [end])
+
+
+def reshaped(data: Expr, *sizes: Expr) -> Expr:
+    """`data` in the shape that the vectors `sizes` spell together."""
+    return op.reshape(data, op.concatenate(sizes, 0), allowzero=True)
+
+
+def scalar(value: Expr) -> Expr:
+    return op.reshape(value, []) if value.ndim else value

@@ -1,0 +1,69 @@
+"""Image operators, also known as `relay.image`.
+
+`method` is "nearest_neighbor", "linear" or "cubic", and the coordinate and rounding modes are
+ONNX's. `roi` holds the starts and then the ends that "tf_crop_and_resize" crops to, as fractions.
+Coordinates follow the ratio of the sizes, unless `scales` gives a ratio for each axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tvm.relay.expr import Expr
+from tvm.relay.op.registry import OpPattern, operator
+from tvm.topi.image import resize
+
+
+@operator(partial(resize, 1), OpPattern.INJECTIVE, prefix="image.")
+def resize1d(
+    data: Expr,
+    size: Sequence[int] | int | Expr,
+    roi: Sequence[float] | Expr | None = None,
+    layout: str = "NCW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: str | None = None,
+    scales: Sequence[float] | None = None,
+) -> Expr:
+    """Resample the width."""
+
+
+@operator(partial(resize, 2), OpPattern.INJECTIVE, prefix="image.")
+def resize2d(
+    data: Expr,
+    size: Sequence[int] | int | Expr,
+    roi: Sequence[float] | Expr | None = None,
+    layout: str = "NCHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: str | None = None,
+    scales: Sequence[float] | None = None,
+) -> Expr:
+    """Resample the height and the width."""
+
+
+@operator(partial(resize, 3), OpPattern.INJECTIVE, prefix="image.")
+def resize3d(
+    data: Expr,
+    size: Sequence[int] | int | Expr,
+    roi: Sequence[float] | Expr | None = None,
+    layout: str = "NCDHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: str | None = None,
+    scales: Sequence[float] | None = None,
+) -> Expr:
+    """Resample the depth, the height and the width."""
