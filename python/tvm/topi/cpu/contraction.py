@@ -69,18 +69,21 @@ def _blocking(k: Kernel, problem: Problem, tiling: Tiling) -> tuple[int, bool]:
     If B fits in cache, a task is one tile's rows against all of it, and A and the output stream.
     Otherwise a task is one panel against a block of rows that stays in cache, and B streams.
     """
-    cores, room = k.target.num_cores, k.target.cache_bytes // 2
-    depth_bytes = estimate(product(problem.depth)) * FLOAT_BYTES
+    cores, room = k.target.num_cores, k.target.cache_bytes // 2 // FLOAT_BYTES
+    depth = estimate(product(problem.depth))
     tiles, batch = estimate(tiling.tiles), estimate(product(problem.batch))
     panels = estimate(problem.groups * tiling.panels)
-    # Whole rows make coarse tasks: there have to be many, or the threads finish unevenly.
+    rows, columns = estimate(tiling.rows), panels * tiling.width
+    # Dividing the rows leaves activations with the thread that made them, but each reads all of B.
+    by_rows = batch == 1 and depth * columns < rows * (depth + columns) and tiles % cores == 0
+    # Whole rows make coarse tasks, so the threads finish unevenly unless there are many.
     is_even = tiles * batch >= COARSE_TASKS_PER_CORE * cores or panels == 1
     shares_lines = problem.groups != 1 and estimate(tiling.columns) % LINE != 0
-    if shares_lines or (is_even and depth_bytes * panels * tiling.width <= room):
+    if shares_lines or (is_even and depth * columns <= room):
         return 1, True
-    most = min(max(room // (depth_bytes * tiling.height), MIN_BLOCK), MAX_BLOCK)
-    wanted = -(-TASKS_PER_CORE * cores // (batch * panels))
-    return -(-tiles // min(max(-(-tiles // most), wanted), tiles)), False
+    most = min(max(room // (depth * tiling.height), MIN_BLOCK), MAX_BLOCK)
+    blocks = max(-(-tiles // most), -(-TASKS_PER_CORE * cores // (batch * panels)))
+    return -(-tiles // min(blocks + -blocks % cores * by_rows, tiles)), False
 
 
 def _finish_tile(

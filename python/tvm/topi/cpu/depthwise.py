@@ -137,7 +137,7 @@ def convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
             if not is_inside(n)
         ]
     cycles = product([*rows, width, vectors, *conv.weight.shape[:-2]])
-    with k.tasks([*rows, parts], cycles) as (*row, part), k.range(strips, "strip") as strip:
+    with k.tasks([parts, *rows], cycles) as (part, *row), k.range(strips, "strip") as strip:
         for inside in k.cases(
             is_inside(strip) & (edges is None or len(edges) != strips or strips > MAX_PEELED)
         ):

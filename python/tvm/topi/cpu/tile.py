@@ -26,6 +26,7 @@ LINE = 16  # Floats in a cache line.
 FMA_PORTS, FMA_LATENCY, LOAD_PORTS = 2, 4, 2
 MAX_ROWS = 8  # Each row may need an address register.
 UNROLL = 4
+EVEN_TILES_PER_CORE = 8  # From here on, a few more tiles are worth equal shares for the threads.
 TYPICAL_SIZE = 192  # What the cost models assume of a size that is not known yet.
 
 
@@ -46,6 +47,7 @@ class Tiling:
 
     rows: Size
     columns: Size
+    tiles: Size  # How many cover one panel.
     height: int
     vectors: int
     lanes: int
@@ -59,8 +61,11 @@ class Tiling:
         for vectors in range(1, 9):
             # Registers hold the totals, a line of the panel and a broadcast; one row needs no line.
             most = max(min((target.registers - 1) // vectors - 1, MAX_ROWS), 1)
-            height = -(-rows // -(-rows // most)) if isinstance(rows, int) else most
-            options.append(Tiling(rows, columns, height, vectors, lanes))
+            tiles = ceil_div(rows, most)
+            if isinstance(tiles, int) and tiles >= EVEN_TILES_PER_CORE * target.num_cores:
+                tiles += -tiles % target.num_cores
+            height = -(-rows // tiles) if isinstance(rows, int) and isinstance(tiles, int) else most
+            options.append(Tiling(rows, columns, tiles, height, vectors, lanes))
         return min(options, key=lambda tiling: tiling.cycles)
 
     @property
@@ -72,15 +77,10 @@ class Tiling:
         return ceil_div(self.columns, self.width)
 
     @property
-    def tiles(self) -> Size:
-        """How many tiles cover one panel."""
-        return ceil_div(self.rows, self.height)
-
-    @property
     def cycles(self) -> float:
         """For one step of all tiles."""
         rows = estimate(self.rows)
-        tiles = -(-rows // self.height)
+        tiles = self.tiles if isinstance(self.tiles, int) else -(-rows // self.height)
         short = tiles * self.height - rows if isinstance(self.rows, int) else 0
         column = (tiles - short) * step_cycles(self.height, self.vectors) + short * step_cycles(
             self.height - 1, self.vectors
@@ -88,7 +88,7 @@ class Tiling:
         return column * -(-estimate(self.columns) // self.width)
 
     def first_row(self, tile: Size) -> Size:
-        is_even = isinstance(self.rows, int) and self.rows % self.height == 0
+        is_even = same(self.rows, self.tiles * self.height)
         return tile * self.height if is_even else tile * self.rows // self.tiles
 
     def block(self, k: Builder, block: Size, blocks: Size) -> tuple[Size, Size]:
@@ -104,7 +104,7 @@ class Tiling:
     def heights(self, k: Builder, tile: Size) -> Iterator[tuple[Size, int]]:
         """Write code for each height that `tile` may have. Gives its first row and the height."""
         if isinstance(self.rows, int):
-            heights = [self.height, self.height - 1][: 1 + bool(self.rows % self.height)]
+            heights = [self.height, self.height - 1][: 1 + (self.rows != self.tiles * self.height)]
         else:  # Below the last, a tile would wait on the latency of its own additions.
             lowest = min(FMA_PORTS * FMA_LATENCY // self.vectors, self.height)
             heights = sorted({self.height, max(self.height - 1, lowest), lowest}, reverse=True)
