@@ -138,6 +138,12 @@ def test_another_cpu(package, change, message):
     assert message in refusal(package)
 
 
+def test_a_pipe_is_refused():
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "w"):
+        assert "not from a pipe" in refusal(f"/dev/fd/{reader}")
+
+
 def test_a_shared_library_is_refused(tmp_path):
     with pytest.raises(UnsupportedError, match=r"\.tar package"):
         layer().export_library(tmp_path / "m.so")

@@ -88,6 +88,8 @@ def load_module(path: str | os.PathLike[str]) -> Executable:
 
 def _members(file: io.BufferedReader) -> dict[str, np.ndarray]:
     """Each file of the archive, read straight into memory that kernels can use."""
+    if not file.seekable():
+        raise PackageError("a package is read from a file, not from a pipe")
     try:
         with tarfile.open(fileobj=file, mode="r:") as tar:
             entries = [entry for entry in tar if entry.isfile()]
