@@ -70,8 +70,7 @@ class _ResizedAxis:
     @property
     def is_unchanged(self) -> bool:
         is_whole = isinstance(self.start, int | float) and (self.start, self.stop) == (0, 1)
-        shifts = self.mode == "tf_half_pixel_for_nn"
-        return self.is_scaled_by(1) and is_whole and not shifts
+        return self.is_scaled_by(1) and is_whole
 
     def coordinate(self, output: Size) -> PrimExpr:
         x, old, new = _real(output), _real(self.old), _real(self.new)
@@ -85,7 +84,7 @@ class _ResizedAxis:
             case "pytorch_half_pixel":
                 return select(self.new > 1, centered, 0)
             case "tf_half_pixel_for_nn":
-                return (x + 0.5) / scale
+                return select(scale == 1, x, (x + 0.5) / scale)
             case "asymmetric":
                 return x / scale
             case "align_corners":
@@ -117,7 +116,9 @@ class _ResizedAxis:
             inside = ((first + n >= 0) & (first + n < self.old) for n in range(len(weights)))
             weights = [select(kept, w, 0) for kept, w in zip(inside, weights, strict=True)]
             weights = [weight / sum(weights[1:], weights[0]) for weight in weights]
-        return [(self.clamped(first + n), weight) for n, weight in enumerate(weights)]
+        # A point right on a pixel reads only that one, so a neighbour's NaN cannot reach it.
+        places = (select(t == 0, below.astype(INDEX), first + n) for n in range(len(weights)))
+        return list(zip(map(self.clamped, places), weights, strict=True))
 
 
 def _cubic_weights(t: PrimExpr, a: float) -> list[PrimExpr]:

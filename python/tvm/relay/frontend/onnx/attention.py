@@ -10,7 +10,6 @@ from tvm.relay import op
 from tvm.relay.expr import Expr
 from tvm.relay.frontend.onnx.operands import (
     element_type,
-    fixed,
     integers,
     like,
     require_supported,
@@ -71,8 +70,8 @@ def attention(
     require_supported("right_window_size", right_window_size, -1)
     heads = (query, q_num_heads), (key, kv_num_heads), (value, kv_num_heads)
     q, k, v = (_by_head(widened(x), count) for x, count in heads)
-    if q.shape[1] != k.shape[1]:
-        many, few = (fixed(x.shape[1], "sharing keys between heads") for x in (q, k))
+    many, few, _ = (x.shape[1] if x.ndim == 4 else count for x, count in heads)
+    if isinstance(many, int) and isinstance(few, int) and many != few:
         require(few > 0 and many % few == 0, "query heads in {} groups", few, got=many)
         k, v = (op.repeat(x, many // few, 1) for x in (k, v))
 

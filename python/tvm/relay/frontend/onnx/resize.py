@@ -38,6 +38,7 @@ def _resize_axes(
     sizes: Mapping[int, Expr],
     scales: Mapping[int, float],
     crops: Mapping[int, Sequence[float]],
+    *,
     mode: str,
     **options: Any,
 ) -> Expr:
@@ -50,6 +51,11 @@ def _resize_axes(
     preferred = dict.fromkeys([0, 1, *reversed(range(x.ndim))])
     kept = sorted([axis for axis in preferred if axis < x.ndim and axis not in sizes][:2])
     spatial, added = [axis for axis in range(x.ndim) if axis not in kept], 2 - len(kept)
+    if len(spatial) not in BUILDERS and len(sizes) > 2:  # Axes are independent: take two turns.
+        for axes in (sorted(sizes)[:2], sorted(sizes)[2:]):
+            parts: list[Any] = [{a: m[a] for a in axes if a in m} for m in (sizes, scales, crops)]
+            x = _resize_axes(x, *parts, mode=mode, **options)
+        return x
     if len(spatial) not in BUILDERS:
         raise UnsupportedError(f"resizing axes {list(sizes)} of {x.ndim} is not supported")
     letters = dict(zip(kept + spatial, "NC"[added:] + spatial_letters(len(spatial)), strict=True))
@@ -88,7 +94,7 @@ def _asymmetric(x: Expr, factors: Sequence[float], mode: str) -> Expr:
     for rounding, grows in (("ceil", False), ("floor", True)):
         part = {axis: scale for axis, scale in scales.items() if (scale > 1) == grows}
         options = {"coordinate_transformation_mode": "asymmetric", "rounding_method": rounding}
-        x = _resize_axes(x, _scaled_sizes(x, part), part, {}, mode, **options)
+        x = _resize_axes(x, _scaled_sizes(x, part), part, {}, mode=mode, **options)
     return x
 
 
@@ -177,7 +183,7 @@ def resize(
         new,
         factors,
         crops,
-        mode,
+        mode=mode,
         coordinate_transformation_mode=coordinates,
         rounding_method=nearest_mode,
         cubic_alpha=cubic_coeff_a,
