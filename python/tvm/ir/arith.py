@@ -49,7 +49,7 @@ def same(a: Size, b: Size) -> bool:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return simplify(math.prod(sizes))  # type: ignore[arg-type]
+    return simplify(math.prod(sizes))
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:
@@ -122,7 +122,8 @@ def polynomial(expr: PrimExpr) -> Polynomial:
         return Polynomial.of(expr)
     if "polynomial" not in expr.facts:
         expr.facts["polynomial"] = _expand(expr)
-    return expr.facts["polynomial"]  # type: ignore[no-any-return]
+    known: Polynomial = expr.facts["polynomial"]
+    return known
 
 
 def _expand(expr: Apply) -> Polynomial:
@@ -146,8 +147,10 @@ def _expand(expr: Apply) -> Polynomial:
         case Apply("broadcast", args):
             return _broadcast(map(canonical, args))
         case Apply("cast", (Apply("cast", (size,)) as narrow,)) if _is_index(size):
-            if narrow.dtype == "int32":  # Sizes pass through int32 in `shape_of`.
-                return polynomial(size) if _nonnegative(polynomial(size)) else Polynomial.of(expr)
+            x = polynomial(size)  # Sizes pass through int32 in `shape_of`, and are taken to fit.
+            if narrow.dtype == "int32" and _nonnegative(x):
+                if (_extreme(x, upper=True).constant or 0) < 1 << 31:
+                    return x
     result = rebuild(expr, tuple(map(canonical, expr.args)))
     folded = not isinstance(result, Apply) or result.op != expr.op
     return polynomial(result) if folded else Polynomial.of(result)
@@ -174,7 +177,7 @@ def _broadcast(sizes: Iterable[PrimExpr]) -> Polynomial:
 def _divide(x: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
     """The floored quotient and the remainder, for a positive divisor."""
     whole, rest = x.split(divisor)
-    if _nonnegative(rest) and _nonnegative(divisor - rest - 1) or not rest.terms:
+    if not rest.terms or (_nonnegative(rest) and _nonnegative(divisor - rest - 1)):
         return whole, rest
     if (scale := divisor.constant) is not None:
         if carry := rest.terms.get((), 0) // scale:
@@ -233,7 +236,7 @@ def _nonnegative(x: Polynomial) -> bool:
 def _is_nonnegative(atom: PrimExpr) -> bool:
     if "nonnegative" not in atom.facts:
         atom.facts["nonnegative"] = any(map(_nonnegative, _bounds(atom, upper=False)))
-    return atom.facts["nonnegative"]  # type: ignore[no-any-return]
+    return bool(atom.facts["nonnegative"])
 
 
 def _bounds(atom: PrimExpr, upper: bool) -> list[Polynomial]:

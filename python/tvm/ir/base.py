@@ -66,7 +66,7 @@ def _key(value: Any) -> Hashable:
     """Tells apart what Python's equality does not: 1 and 1.0, 0.0 and -0.0."""
     if isinstance(value, tuple):
         return tuple(map(_key, value))
-    return repr(value) if isinstance(value, float | str) else value  # type: ignore[no-any-return]
+    return repr(value) if isinstance(value, float | str) else value
 
 
 class Attrs(Mapping[str, Any]):
@@ -99,7 +99,7 @@ class Attrs(Mapping[str, Any]):
 def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[Hashable]:
     """Flatten a structure, without recursion, so that equal structures give equal tokens.
 
-    A shared node appears once and is numbered afterwards, so sharing is part of a graph's structure.
+    A shared node appears once and is numbered afterwards, so sharing is part of the structure.
     """
     numbers: dict[int, int] = {}
     bound: set[int] = set()

@@ -12,6 +12,7 @@ import attrs
 from tvm.error import ShapeError
 from tvm.ir.arith import canonical, simplify
 from tvm.ir.scalar import Const, Operand, PrimExpr, as_expr
+from tvm.runtime.abi import ERROR_SIZES
 
 
 @attrs.frozen(eq=False)
@@ -45,12 +46,13 @@ def require(condition: Operand, expected: str, *values: Any, got: Any) -> None:
     condition = canonical(as_expr(condition))
     if isinstance(condition, Const) and condition.value:
         return
-    sizes: list[PrimExpr] = []
+    sizes: dict[PrimExpr, int] = {}
 
     def text(value: Any) -> str:
         if isinstance(value, PrimExpr) and isinstance(value := simplify(value), PrimExpr):
-            sizes.append(value)
-            return f"{{{len(sizes) - 1}}}"
+            if value not in sizes and len(sizes) == ERROR_SIZES:
+                return "?"
+            return f"{{{sizes.setdefault(value, len(sizes))}}}"
         if hasattr(value, "shape"):
             return f"{value.dtype}{text(value.shape)}"
         if isinstance(value, Sequence) and not isinstance(value, str):

@@ -17,6 +17,7 @@ from tvm.ir.scalar import (
     cast,
     const,
     is_float,
+    is_signed,
     lanewise,
     select,
     unify,
@@ -25,7 +26,7 @@ from tvm.ir.scalar import (
 # `round` sends ties away from zero and `nearbyint` to even.
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
 FUNCTIONS = (
-    *("exp", "log", "log2", "log10", "log1p", "sqrt", "erf", "tanh"),
+    *("exp", "log", "log2", "log10", "log1p", "sqrt", "erf", "tanh", "sigmoid"),
     *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
 )
 
@@ -41,7 +42,9 @@ def function(name: str, x: Operand) -> PrimExpr:
 
 
 def absolute(x: PrimExpr) -> PrimExpr:
-    return lanewise("abs", (x,), x.dtype) if is_float(x.dtype) else select(x < 0, -x, x)
+    if is_float(x.dtype):
+        return lanewise("abs", (x,), x.dtype)
+    return select(x < 0, -x, x) if is_signed(x.dtype) else x
 
 
 def power(base: Operand, exponent: Operand) -> PrimExpr:
@@ -52,7 +55,7 @@ def power(base: Operand, exponent: Operand) -> PrimExpr:
 
 
 def sigmoid(x: PrimExpr) -> PrimExpr:
-    return 1 / (1 + function("exp", -x))
+    return function("sigmoid", x)
 
 
 def fma(a: PrimExpr, b: Operand, c: Operand) -> PrimExpr:

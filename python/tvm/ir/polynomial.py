@@ -23,7 +23,8 @@ def order(expr: PrimExpr) -> tuple[Any, ...]:
                 expr.facts["order"] = (newest, 0, "const", value)
             case Var():
                 expr.facts["order"] = (newest, 0, "var", 0)
-    return expr.facts["order"]  # type: ignore[no-any-return]
+    key: tuple[Any, ...] = expr.facts["order"]
+    return key
 
 
 class Polynomial:
@@ -67,7 +68,7 @@ class Polynomial:
     def sole_atom(self) -> PrimExpr | None:
         match list(self.terms.items()):
             case [((atom,), 1)]:
-                return atom  # type: ignore[no-any-return]
+                return atom
         return None
 
     def atoms(self) -> list[PrimExpr]:

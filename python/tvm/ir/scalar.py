@@ -41,7 +41,7 @@ def itemsize(dtype: str) -> int:
 def _operator(op: str, reflected: bool = False) -> Callable[[PrimExpr, Operand], PrimExpr]:
     def method(self: PrimExpr, other: Operand) -> PrimExpr:
         if not isinstance(other, PrimExpr | int | float | np.number):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         return binary(op, other, self) if reflected else binary(op, self, other)
 
     return method
@@ -87,6 +87,11 @@ class PrimExpr:
                 return (a is b) == (op == "eq")
         raise TypeError(f"{self} is not known until run time: use & and |, or if_then_else")
 
+    def __int__(self) -> int:
+        if not isinstance(self, Const):
+            raise TypeError(f"{self} is not known until run time")
+        return int(self.value)
+
     def astype(self, dtype: str) -> PrimExpr:
         return cast(self, dtype)
 
@@ -118,17 +123,16 @@ class Var(PrimExpr):
 class Const(PrimExpr):
     """A number. Make one with `const`."""
 
-    __slots__ = __match_args__ = ("value",)
+    __slots__ = ("value",)
+    __match_args__ = ("value",)
     value: Any
-
-    def __int__(self) -> int:
-        return int(self.value)
 
 
 class Apply(PrimExpr):
     """An operation on `args`. `detail` is an operand that is no expression, such as a tensor."""
 
-    __slots__ = __match_args__ = ("op", "args", "detail")
+    __slots__ = ("args", "detail", "op")
+    __match_args__ = ("op", "args", "detail")
     op: str
     args: tuple[PrimExpr, ...]
     detail: Any
@@ -136,7 +140,8 @@ class Apply(PrimExpr):
 
 EFFECTS = frozenset({"read", "reduce", "load", "extern", "atomic", "checked"})
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-_interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_constants: weakref.WeakValueDictionary[Hashable, Const] = weakref.WeakValueDictionary()
+_applications: weakref.WeakValueDictionary[Hashable, Apply] = weakref.WeakValueDictionary()
 
 
 def const(value: Any, dtype: str | None = None) -> Const:
@@ -153,11 +158,11 @@ def const(value: Any, dtype: str | None = None) -> Const:
         lowest = -span // 2 if is_signed(dtype) else 0
         value = (int(value) - lowest) % span + lowest
     key = (dtype, repr(value))
-    if (node := _interned.get(key)) is None:
-        node = _interned[key] = Const()
+    if (node := _constants.get(key)) is None:
+        node = _constants[key] = Const()
         node.value, node.dtype, node.lanes = value, dtype, 1
         node.pure, node.variables, node.facts = True, frozenset(), {}
-    return node  # type: ignore[no-any-return]
+    return node
 
 
 def as_expr(value: Operand, dtype: str | None = None) -> PrimExpr:
@@ -169,13 +174,13 @@ def apply(
 ) -> Apply:
     """The one node for this operation, with no folding."""
     key = (op, dtype, lanes, detail, *map(id, args))
-    if (node := _interned.get(key)) is None:
-        node = _interned[key] = Apply()
+    if (node := _applications.get(key)) is None:
+        node = _applications[key] = Apply()
         node.op, node.args, node.detail, node.dtype, node.lanes = op, args, detail, dtype, lanes
-        node.pure = op not in EFFECTS and all([arg.pure for arg in args])
+        node.pure = op not in EFFECTS and all(arg.pure for arg in args)
         node.variables = frozenset().union(*[arg.variables for arg in args])
         node.facts = {}
-    return node  # type: ignore[no-any-return]
+    return node
 
 
 def splat(value: PrimExpr, lanes: int) -> PrimExpr:
@@ -205,11 +210,17 @@ def unify(a: Operand, b: Operand) -> tuple[PrimExpr, PrimExpr]:
             return unify(const(a), b)
         return unify(b, a)[::-1]
     if not isinstance(b, PrimExpr):
-        b = const(b, "float32" if isinstance(b, float) and not is_float(a.dtype) else a.dtype)
+        is_wider = isinstance(b, float | np.floating) and not is_float(a.dtype)
+        b = const(b, "float32" if is_wider else a.dtype)
     if a.dtype == b.dtype:
         return a, b
     dtype = max(a.dtype, b.dtype, key=lambda d: (is_float(d), itemsize(d), d != "bool"))
     return cast(a, dtype), cast(b, dtype)
+
+
+def _wrapped(given: Operand, result: PrimExpr) -> bool:
+    """Whether `unify` changed an integer to make it fit, as 300 beside a uint8."""
+    return isinstance(given, int) and not is_float(result.dtype) and int(result) != given
 
 
 def _truncated(a: int, b: int) -> int:
@@ -234,6 +245,12 @@ _COMMUTATIVE = frozenset({"add", "mul", "and", "or"})
 def binary(op: str, left: Operand, right: Operand) -> PrimExpr:
     """Integer `div` and `mod` truncate, and give 0 for a zero divisor. `min` and `max` keep NaN."""
     a, b = unify(left, right)
+    if op in COMPARISONS and (_wrapped(left, a) or _wrapped(right, b)):
+        # The number is out of the type's range, so every value compares with it as 0 does.
+        numbers = (x if isinstance(x, int) else 0 for x in (left, right))
+        return splat(const(_FOLD[op](*numbers)), max(a.lanes, b.lanes))
+    if (op, a.dtype) == ("sub", "bool"):
+        op = "xor"
     dtype = "bool" if op in COMPARISONS else a.dtype
     if is_float(a.dtype):
         if op in _BITWISE:
@@ -286,6 +303,7 @@ def select(condition: Operand, if_true: Operand, if_false: Operand) -> PrimExpr:
 
 def if_then_else(condition: Operand, if_true: Operand, if_false: Operand) -> PrimExpr:
     """Like `select`, but computes only the chosen value, so it can guard a read."""
+    condition = cast(condition, "bool")
     chosen = select(condition, if_true, if_false)
     match chosen:
         case Apply("select", (test, a, b)) if test is condition and not (a.pure and b.pure):

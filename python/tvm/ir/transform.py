@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, overload
 
 import attrs
 
@@ -58,6 +58,9 @@ class PassContext:
                 getattr(instrument, event)(mod, info)
 
 
+ModuleRule = Callable[[IRModule, PassContext], IRModule]
+
+
 @attrs.frozen
 class PassInfo:
     opt_level: int
@@ -67,7 +70,7 @@ class PassInfo:
 class Pass:
     """Calling a pass always runs it; `Sequential` asks the context first."""
 
-    def __init__(self, run: Callable[[IRModule, PassContext], IRModule], info: PassInfo) -> None:
+    def __init__(self, run: ModuleRule, info: PassInfo) -> None:
         self._run, self.info = run, info
 
     def __call__(self, mod: IRModule) -> IRModule:
@@ -99,14 +102,18 @@ class Sequential(Pass):
         return mod
 
 
+@overload
+def module_pass(pass_func: ModuleRule, opt_level: int = 0, name: str | None = None) -> Pass: ...
+@overload
 def module_pass(
-    pass_func: Callable[[IRModule, PassContext], IRModule] | None = None,
-    opt_level: int = 0,
-    name: str | None = None,
-) -> Any:
+    pass_func: None = None, opt_level: int = 0, name: str | None = None
+) -> Callable[[ModuleRule], Pass]: ...
+def module_pass(
+    pass_func: ModuleRule | None = None, opt_level: int = 0, name: str | None = None
+) -> Pass | Callable[[ModuleRule], Pass]:
     """Make a pass of `pass_func(mod, context)`. Also works as a decorator."""
 
-    def make(run: Callable[[IRModule, PassContext], IRModule]) -> Pass:
+    def make(run: ModuleRule) -> Pass:
         return Pass(run, PassInfo(opt_level, name or run.__name__))
 
     return make if pass_func is None else make(pass_func)

@@ -24,9 +24,10 @@ class Any:
 
 class Type(Node):
     __slots__ = ()
+    __match_args__: typing.ClassVar[tuple[str, ...]] = ()
 
     def structure(self) -> Sequence[typing.Any]:
-        return attrs.astuple(self, recurse=False)  # type: ignore[arg-type]
+        return [getattr(self, name) for name in self.__match_args__]
 
 
 def _dimensions(shape: Iterable[Size | Any]) -> tuple[typing.Any, ...]:
@@ -58,9 +59,13 @@ class TensorType(Type):
         return f"Tensor[({sizes}), {self.dtype}]" if self.shape else self.dtype
 
 
+def _types(types: Iterable[Type]) -> tuple[Type, ...]:
+    return tuple(types)
+
+
 @attrs.frozen(repr=False)
 class TupleType(Type):
-    fields: tuple[Type, ...] = attrs.field(converter=tuple)
+    fields: tuple[Type, ...] = attrs.field(converter=_types)
 
     def __repr__(self) -> str:
         return f"({', '.join(map(str, self.fields))}{',' * (len(self.fields) == 1)})"
@@ -68,7 +73,7 @@ class TupleType(Type):
 
 @attrs.frozen(repr=False)
 class FuncType(Type):
-    arg_types: tuple[Type, ...] = attrs.field(converter=tuple)
+    arg_types: tuple[Type, ...] = attrs.field(converter=_types)
     ret_type: Type
 
     def __repr__(self) -> str:

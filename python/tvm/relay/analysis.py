@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from typing import overload
 
 from tvm.ir.module import IRModule
 from tvm.relay.expr import Call, Expr, Function, Tuple, TupleGetItem, Var, spanning
@@ -24,10 +25,21 @@ def post_order(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> It
 
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:
-    if isinstance(expr, Function):
-        post_order_visit(expr.body, fvisit)
-    for node in post_order(expr):
-        fvisit(node)
+    """Visit each node once, those inside functions too."""
+    seen: set[Expr] = set()
+
+    def visit(root: Expr) -> None:
+        for node in post_order(root, skip=seen.__contains__):
+            if isinstance(node, Function):
+                for part in (*node.params, node.body):
+                    visit(part)
+            elif isinstance(node, Call) and isinstance(node.op, Function):
+                visit(node.op)
+            if node not in seen:
+                seen.add(node)
+                fvisit(node)
+
+    visit(expr)
 
 
 def free_vars(expr: Expr) -> list[Var]:
@@ -35,14 +47,17 @@ def free_vars(expr: Expr) -> list[Var]:
     for node in post_order(expr):
         function = node.op if isinstance(node, Call) else node
         if isinstance(function, Function):
-            found += [var for var in free_vars(function.body) if var not in function.params]
+            bound = set(function.params)
+            found += [var for var in free_vars(function.body) if var not in bound]
         elif isinstance(node, Var):
             found.append(node)
     return list(dict.fromkeys(found))
 
 
 def list_op_freqs(mod: IRModule) -> dict[str, int]:
-    nodes = (node for function in mod.functions.values() for node in post_order(function.body))
+    nodes: list[Expr] = []
+    for function in mod.functions.values():
+        post_order_visit(function, nodes.append)
     return dict(Counter(node.name for node in nodes if isinstance(node, Call) and node.name))
 
 
@@ -71,9 +86,20 @@ def picked_field(node: Expr) -> Expr | None:
     return None
 
 
+@overload
+def bind(expr: Function, binds: Mapping[Var, Expr]) -> Function: ...
+@overload
+def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr: ...
 def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
     """Replace variables. A function loses the parameters that are replaced."""
+
+    def replace(node: Expr) -> Expr | None:
+        if isinstance(node, Call) and isinstance(node.op, Function):
+            if captured := {var: binds[var] for var in free_vars(node.op) if var in binds}:
+                return Call(bind(node.op, captured), node.args, node.attrs)
+        return binds.get(node) if isinstance(node, Var) else None
+
     if not isinstance(expr, Function):
-        return rewrite(expr, binds.get)  # type: ignore[arg-type]
+        return rewrite(expr, replace)
     params = [param for param in expr.params if param not in binds]
     return Function(params, bind(expr.body, binds), expr.ret_type, None, expr.attrs, expr.span)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from tvm.error import InputError, ShapeError
+from tvm.error import InputError, ModelError, ShapeError
 from tvm.ir.module import IRModule
 from tvm.ir.transform import Sequential
 from tvm.ir.type import compatible
@@ -46,10 +47,13 @@ REQUIRED_PASSES = ("DefuseOps", "SymbolicShapes", "FuseOps")
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     """Replace parameters by constants."""
     by_name = {param.name_hint: param for param in func.params}
+    counts = Counter(param.name_hint for param in func.params)
     binds: dict[Var, Expr] = {}
     for name, value in params.items():
         if name not in by_name:
             raise InputError(f'unknown parameter "{name}"; the function has: {", ".join(by_name)}')
+        if counts[name] > 1:
+            raise ModelError(f'two parameters have the name "{name}"')
         param, array, where = by_name[name], as_numpy(value), f'parameter "{name}"'
         binds[param] = Constant(
             array if param.type_annotation is None else convert(array, param.dtype, where)
@@ -58,14 +62,14 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
             param.type_annotation, binds[param].checked_type
         ):
             raise ShapeError(str(param.type_annotation), str(binds[param].checked_type), where)
-    return bind(func, binds)  # type: ignore[return-value]
+    return bind(func, binds)
 
 
 def optimize(
     mod: IRModule | Function, target: Any = None, params: Mapping[str, Any] | None = None
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
     """The module as the code generator sees it. Parameters become constants, so none remain."""
-    main = mod["main"] if isinstance(mod, IRModule) else mod
+    main = mod["main"] if isinstance(mod, IRModule) else mod.as_function()
     result = IRModule({"main": bind_params_by_name(main, params or {})})
     for step in GRAPH_PASSES:
         result = step(result) if step.info.name in REQUIRED_PASSES else Sequential([step])(result)

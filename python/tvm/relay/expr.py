@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tvm.error import DTypeError
 from tvm.ir.base import Attrs, Binder, Node, Span
 from tvm.ir.type import TensorType, Type
 from tvm.runtime.dtype import convert, dtype_name
@@ -65,13 +66,18 @@ class Expr(Node):
             infer(self)
         return self.known_type
 
+    def _tensor_type(self) -> TensorType:
+        if not isinstance(kind := self.checked_type, TensorType):
+            raise DTypeError("a tensor", str(kind), str(self.span or "an expression"))
+        return kind
+
     @property
     def shape(self) -> tuple[Any, ...]:
-        return self.checked_type.shape  # type: ignore[no-any-return]
+        return self._tensor_type().shape
 
     @property
     def dtype(self) -> str:
-        return self.checked_type.dtype  # type: ignore[no-any-return]
+        return self._tensor_type().dtype
 
     @property
     def ndim(self) -> int:
@@ -292,7 +298,7 @@ def var(
 
 
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Constant:
-    """Without `dtype`, 64-bit numbers and NumPy arrays become 32-bit ones; an NDArray stays as it is."""
+    """Without `dtype`, 64-bit numbers and NumPy arrays become 32-bit; an NDArray stays as it is."""
     if isinstance(value, NDArray):
         return Constant(value if dtype in (None, value.dtype) else value.view.astype(dtype), span)
     if dtype is not None:

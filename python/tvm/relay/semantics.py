@@ -35,8 +35,8 @@ def blaming(where: str) -> Iterator[None]:
         error.where = error.where or where
         raise
     except UnsupportedError as error:
-        if not getattr(error, "is_located", False):
-            error.args, error.is_located = (f"{where}: {error}",), True  # type: ignore[attr-defined]
+        if not vars(error).get("where"):
+            error.args, vars(error)["where"] = (f"{where}: {error}",), where
         raise
 
 
@@ -87,7 +87,9 @@ def _fresh(unknown: set[scalar.Var], dtype: str = scalar.INDEX) -> scalar.Var:
     return var
 
 
-def _unknown_value(kind: TensorType, unknown: set[scalar.Var]) -> Any:
+def _unknown_value(kind: Type, unknown: set[scalar.Var]) -> Any:
+    if not isinstance(kind, TensorType):
+        raise DTypeError("a tensor", str(kind))
     dtype = kind.dtype if scalar.is_float(kind.dtype) else scalar.INDEX
 
     def nested(shape: Sequence[int]) -> Any:
@@ -125,7 +127,7 @@ def _instantiate(signature: _Signature) -> Instance:
             inputs += flatten(args[-1])
         else:
             value = signature.values[str(position)]
-            args.append(_unknown_value(kind, unknown) if value is None else value)  # type: ignore[arg-type]
+            args.append(_unknown_value(kind, unknown) if value is None else value)
     with collect_guards() as guards:
         result = signature.op.compute(*args, **signature.attrs)
 

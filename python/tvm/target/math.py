@@ -18,6 +18,7 @@ from tvm.ir.scalar import (
     is_float,
     is_signed,
     lanewise,
+    maximum,
     minimum,
     select,
     splat,
@@ -25,6 +26,8 @@ from tvm.ir.scalar import (
 
 LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 LN2_LOW = math.log(2) - LN2_HIGH
+ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to an integer, which lands in the low bits.
+EXPONENT_BIAS = 127
 
 # Lowest power first.
 EXP = (1.0, 1.0, 0.499999934, 0.166665206, 0.0416683879, 0.00836871521, 0.0013814602)
@@ -42,19 +45,30 @@ def _horner(x: PrimExpr, coefficients: Sequence[float]) -> PrimExpr:
     return total
 
 
-def _two_to(n: PrimExpr) -> PrimExpr:
-    return reinterpret((n + 127) << 23, "float32")
+def _reduce_exponent(x: PrimExpr, bias: int) -> tuple[PrimExpr, PrimExpr]:
+    """(k, e^r), where x = n * ln(2) + r with |r| <= ln(2) / 2, and k's low bits are n + bias."""
+    rounded = fma(x, math.log2(math.e), ROUNDER + bias)
+    n = rounded - (ROUNDER + bias)
+    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
+    return reinterpret(rounded, "int32"), _horner(r, EXP)
+
+
+def _two_to(biased: PrimExpr) -> PrimExpr:
+    return reinterpret(biased << 23, "float32")
 
 
 def _exp(x: PrimExpr) -> PrimExpr:
-    """2^n * e^r with |r| <= ln(2) / 2. Two factors of 2^(n/2) reach the subnormals and infinity."""
+    """Two factors of 2^(n/2) reach the subnormals and infinity."""
     vanishes = x < -104.0  # Kept away from the multiplier, where underflow is slow on some CPUs.
-    x = minimum(select(vanishes, 0.0, x), 89.0)
-    n = function("nearbyint", x * math.log2(math.e))
-    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
-    whole = cast(n, "int32")
+    whole, fraction = _reduce_exponent(minimum(select(vanishes, 0.0, x), 89.0), 2 * EXPONENT_BIAS)
     half = whole >> 1
-    return select(vanishes, 0.0, _horner(r, EXP) * _two_to(half) * _two_to(whole - half))
+    return select(vanishes, 0.0, fraction * _two_to(half) * _two_to(whole - half))
+
+
+def _sigmoid(x: PrimExpr) -> PrimExpr:
+    """One factor of 2^n will do: below its range the result is 1, and at its top, infinity, 0."""
+    whole, fraction = _reduce_exponent(minimum(maximum(-x, -87.0), 89.0), EXPONENT_BIAS)
+    return 1 / fma(fraction, _two_to(whole), 1.0)
 
 
 def _log(x: PrimExpr) -> PrimExpr:
@@ -87,6 +101,7 @@ def _saturating(
 FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     "exp": _exp,
     "log": _log,
+    "sigmoid": _sigmoid,
     "erf": _saturating(ERF_TOP, ERF_BOTTOM, 3.92),
     "tanh": _saturating(TANH_TOP, TANH_BOTTOM, 9.02),
 }
@@ -113,14 +128,25 @@ def _floored(op: str, a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return function("floor", a / b) if is_float(a.dtype) else a / b - cast(wrong_side, a.dtype)
 
 
+def _to_half(x: PrimExpr) -> PrimExpr:
+    """Rounding a float64 to an odd float32 first keeps the second rounding from meeting a tie."""
+    near = cast(x, "float32")
+    truncated = reinterpret(near, "int32") - cast(absolute(near) > absolute(x), "int32")
+    return cast(reinterpret(truncated | cast(near != x, "int32"), "float32"), "float16")
+
+
 def expand(node: Apply) -> PrimExpr | None:
     """`node` in simpler operations, or None if a code generator should take it as it is."""
     match node.op, node.dtype:
         case op, "float16" if op in (*FUNCTIONS, "pow", "mod"):
             wide = tuple(cast(arg, "float32") for arg in node.args)
             return cast(lanewise(op, wide, "float32"), "float16")
+        case "cast", "float16" if node.args[0].dtype == "float64":
+            return _to_half(node.args[0])
         case op, "float32" if op in FLOAT32:
             return FLOAT32[op](node.args[0])
+        case "sigmoid", _:
+            return 1 / (1 + function("exp", -node.args[0]))
         case "pow", dtype if not is_float(dtype):
             return _integer_power(*node.args)
         case "floordiv" | "floormod", _:

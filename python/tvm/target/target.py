@@ -43,7 +43,8 @@ INSTRUCTION_SETS = (
         "x86-64-v3|core-avx2|haswell|broadwell|(sky|alder|raptor|meteor|arrow|lunar)lake|znver[123]",
     ),
     InstructionSet(
-        "x86_64", _V2, 16, 16, "x86-64-v2|nehalem|westmere|corei7(-avx)?|core-avx-i|(sandy|ivy)bridge"
+        "x86_64", _V2, 16, 16,
+        "x86-64-v2|nehalem|westmere|corei7(-avx)?|core-avx-i|(sandy|ivy)bridge",
     ),
     InstructionSet("x86_64", (), 16, 16, "x86-64|generic"),
     InstructionSet("aarch64", ("neon",), 16, 32, r"generic|(cortex|neoverse|apple)-\w+"),
@@ -65,7 +66,7 @@ def _parse(text: str) -> tuple[str, dict[str, str]]:
 
 
 class Target:
-    """Plain "llvm" is this machine. Templates read the widths and sizes here, never a CPU's name."""
+    """Plain "llvm" is this machine. Templates read widths and sizes here, never a CPU's name."""
 
     def __init__(self, target: str | Target | Mapping[str, Any], host: Any = None) -> None:
         if isinstance(target, Target):
@@ -73,7 +74,9 @@ class Target:
             return
         if isinstance(target, Mapping):
             values = {k: ",".join(v) if isinstance(v, list) else v for k, v in target.items()}
-            target = " ".join([values.pop("kind"), *(f"-{k}={v}" for k, v in values.items())])
+            target = " ".join([values.pop("kind", ""), *(f"-{k}={v}" for k, v in values.items())])
+        if not isinstance(target, str):
+            raise TypeError(f"a target is a string or a mapping, not {type(target).__name__}")
         kind, options = _parse(target)
         if kind != "llvm":
             raise UnsupportedError(f'the target "{kind}" is not supported; use "llvm"')
@@ -82,9 +85,10 @@ class Target:
         self.kind, self.keys, self._options = TargetKind(kind), ["cpu"], options
         self.mcpu = options.get("mcpu", "").replace("native", "")
         self.mattr = [name for name in re.split(r"[,\s]+", options.get("mattr", "")) if name]
-        self.arch = (
-            options.get("mtriple", platform.machine()).split("-")[0].replace("arm64", "aarch64")
-        )
+        arch, _, platform_name = options.get("mtriple", platform.machine()).partition("-")
+        if platform_name and "linux" not in platform_name:
+            raise UnsupportedError(f"-mtriple={options['mtriple']} is not a Linux target")
+        self.arch = arch.replace("arm64", "aarch64")
         is_host = self.arch == platform.machine() and not self.mcpu
         instructions = self._instruction_set(is_host)
         self.features = instructions.features

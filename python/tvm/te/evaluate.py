@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from tvm.error import ShapeError
-from tvm.ir.arith import canonical, linear_in, proves
+from tvm.ir.arith import canonical, linear_in, proves, simplify
 from tvm.ir.intrinsics import identity
-from tvm.ir.scalar import Apply, Const, PrimExpr, Size, Var, binary, is_float, substitute
+from tvm.ir.scalar import Apply, Const, PrimExpr, Size, Var, as_expr, binary, is_float, substitute
 from tvm.te.tensor import Computed, Tensor, dependencies, replace_reads
 
 
@@ -29,6 +29,10 @@ def _divide(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _floor_divide(a: Any, b: Any) -> Any:
+    return np.floor(a / b) if a.dtype.kind == "f" else a // b
+
+
 def _power(a: Any, b: Any) -> Any:
     if a.dtype.kind == "f":
         return np.power(a, b)
@@ -42,14 +46,20 @@ def _round(x: Any) -> Any:
 
 _NUMPY: dict[str, Callable[..., Any]] = {
     **{"sub": np.subtract, "mul": np.multiply, "div": _divide, "mod": np.fmod, "pow": _power},
-    **{"floordiv": np.floor_divide, "floormod": np.mod, "min": np.minimum, "max": np.maximum},
+    **{"floordiv": _floor_divide, "floormod": np.mod, "min": np.minimum, "max": np.maximum},
     **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
     **{"shl": np.left_shift, "shr": np.right_shift, "select": np.where, "if_then_else": np.where},
     **{"round": _round, "nearbyint": np.rint, "erf": np.vectorize(math.erf, otypes=[float])},
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x.astype(float))),
     "fma": lambda a, b, c: a * b + c,
 }
 MAX_REDUCTION = 1 << 24  # Elements that a reduction may spell out before combining them.
+
+
+def _is_static(tensor: Computed) -> bool:
+    axes = (*tensor.axis, *tensor.reduce_axis)
+    return all(isinstance(axis.start, int) and isinstance(axis.length, int) for axis in axes)
 
 
 class _Grid:
@@ -58,11 +68,11 @@ class _Grid:
     def __init__(self, tensor: Computed, arrays: Mapping[Tensor, np.ndarray]) -> None:
         self.tensor, self.arrays = tensor, arrays
         self.axes = (*tensor.axis, *tensor.reduce_axis)
-        self.sizes: Any = tuple(axis.length for axis in self.axes)
+        self.sizes = tuple(int(axis.length) for axis in self.axes)
         self._done: dict[PrimExpr, Any] = {}
         for position, axis in enumerate(self.axes):
             shape = [-1 if other == position else 1 for other in range(len(self.axes))]
-            self._done[axis] = (np.arange(self.sizes[position]) + axis.start).reshape(shape)
+            self._done[axis] = (np.arange(self.sizes[position]) + int(axis.start)).reshape(shape)
 
     def result(self) -> np.ndarray:
         tensor, kept = self.tensor, self.tensor.ndim
@@ -77,7 +87,7 @@ class _Grid:
                 varying = [i for i, size in enumerate(self.sizes) if size != 1]
                 if {*operands[1], *operands[3]} == set(varying):
                     total = np.einsum(*operands, [i for i in varying if i < kept], optimize=True)
-                    return total.reshape(self.sizes[:kept])  # type: ignore[no-any-return]
+                    return np.reshape(total, self.sizes[:kept])
         if math.prod(self.sizes) > MAX_REDUCTION:
             raise NotEvaluable
         terms = np.broadcast_to(self._value(tensor.body), self.sizes)
@@ -121,7 +131,8 @@ class _Grid:
 
     def _view(self, array: np.ndarray, indices: tuple[PrimExpr, ...]) -> np.ndarray | None:
         """Indices that are linear in the axes and in bounds need no copy."""
-        corner, strides = [], [0] * len(self.axes)
+        corner: list[Any] = []
+        strides = [0] * len(self.axes)
         for index, size, stride in zip(indices, array.shape, array.strides, strict=True):
             if not proves(index >= 0, index < size):
                 return None
@@ -132,7 +143,9 @@ class _Grid:
                         return None
                     rest = line[0] + line[1] * axis.start
                     strides[position] += line[1] * stride
-            corner.append(slice(int(canonical(rest)) if isinstance(rest, PrimExpr) else rest, None))  # type: ignore[call-overload]
+            if not isinstance(start := simplify(rest), int):
+                return None
+            corner.append(slice(start, None))
         shape = [size if stride else 1 for size, stride in zip(self.sizes, strides, strict=True)]
         return np.lib.stride_tricks.as_strided(
             array[(*corner, ...)], shape, strides, writeable=False
@@ -145,7 +158,7 @@ def evaluate(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:
     for tensor in dependencies([output], inputs):
         if tensor in arrays:
             continue
-        if not isinstance(tensor, Computed) or not all(isinstance(n, int) for n in tensor.shape):
+        if not isinstance(tensor, Computed) or not _is_static(tensor):
             raise NotEvaluable
         shape: Any = tensor.shape
         if 0 in shape:
@@ -165,21 +178,23 @@ def evaluate_symbolic(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np
         assert isinstance(read, Apply)
         tensor, indices = read.detail, list(map(canonical, read.args))
         if tensor in inputs and all(isinstance(index, Const) for index in indices):
-            return inputs[tensor][tuple(map(int, indices))]  # type: ignore[no-any-return,call-overload]
-        if not isinstance(tensor, Computed):
+            if all(0 <= int(i) < n for i, n in zip(indices, inputs[tensor].shape, strict=True)):
+                return as_expr(inputs[tensor].item(*map(int, indices)))
+        if not isinstance(tensor, Computed) or not _is_static(tensor):
             raise NotEvaluable
         terms = []
-        for point in itertools.product(*(range(int(axis.length)) for axis in tensor.reduce_axis)):  # type: ignore[call-overload]
+        for point in itertools.product(*(range(int(axis.length)) for axis in tensor.reduce_axis)):
             values: dict[Var, Size] = {
                 a: a.start + i for a, i in zip(tensor.reduce_axis, point, strict=True)
             }
             terms.append(replace_reads(canonical(substitute(tensor.at(indices), values)), element))
         if tensor.combiner is None:
             return terms[0]
-        combiner = tensor.combiner
-        return reduce(lambda a, b: binary(combiner, a, b), terms, identity(combiner, tensor.dtype))
+        return reduce(
+            partial(binary, tensor.combiner), [identity(tensor.combiner, tensor.dtype), *terms]
+        )
 
-    result = np.empty(output.shape, object)  # type: ignore[arg-type]
+    result = np.empty(tuple(map(int, output.shape)), object)
     for index in np.ndindex(result.shape):
         result[index] = value = canonical(element(output[index]))
         if not value.pure:

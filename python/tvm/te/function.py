@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,6 +40,9 @@ class BuiltFunction:
         self._library = Library(machine_code([object_file(self._text, target)], target), ENTRY)
         self._context, self._lock = RunContext(self._library), threading.Lock()
 
+    def _where(self, arg: Tensor | Var) -> str:
+        return f"argument {arg.name} of {self.entry_name}"
+
     def _frame(self, values: Sequence[Any]) -> np.ndarray:
         """Read the sizes off the arguments, and check every shape against them."""
         if len(values) != len(self._args):
@@ -47,25 +51,27 @@ class BuiltFunction:
             )
         sizes: dict[Var, int] = {}
         for arg, value in zip(self._args, values, strict=True):
-            if isinstance(arg, Tensor) and not isinstance(value, NDArray):
+            if isinstance(arg, Var):
+                sizes[arg] = operator.index(value)
+                if value < 0:
+                    raise ShapeError("a size of zero or more", str(value), self._where(arg))
+            elif not isinstance(value, NDArray):
                 raise TypeError(f"{arg.name} must be an NDArray, not {type(value).__name__}")
-            pairs = (
-                [(arg, value)]
-                if isinstance(arg, Var)
-                else zip(arg.shape, value.shape, strict=False)
-            )
-            sizes = {**{size: n for size, n in pairs if isinstance(size, Var)}, **sizes}
+            elif len(value.shape) != arg.ndim:
+                raise ShapeError(f"shape {arg.shape}", f"shape {value.shape}", self._where(arg))
+            else:
+                pairs = zip(arg.shape, value.shape, strict=True)
+                sizes = {size: n for size, n in pairs if isinstance(size, Var)} | sizes
         if unknown := [size.name for size in self._extra_sizes if size not in sizes]:
             raise ScheduleError(f"no argument gives the size {', '.join(unknown)}")
         words = []
         for arg, value in zip(self._args, values, strict=True):
             if isinstance(arg, Tensor):
-                where = f"argument {arg.name} of {self.entry_name}"
                 shape = tuple(simplify(substitute(as_expr(size), sizes)) for size in arg.shape)
                 if value.shape != shape:
-                    raise ShapeError(f"shape {shape}", f"shape {value.shape}", where)
+                    raise ShapeError(f"shape {shape}", f"shape {value.shape}", self._where(arg))
                 if value.dtype != arg.dtype:
-                    raise DTypeError(arg.dtype, value.dtype, where)
+                    raise DTypeError(arg.dtype, value.dtype, self._where(arg))
             words.append(value.view.ctypes.data if isinstance(arg, Tensor) else sizes[arg])
         return np.array([*words, *(sizes[size] for size in self._extra_sizes)], np.int64)
 

@@ -9,11 +9,19 @@ from tvm.error import ScheduleError
 from tvm.ir.arith import canonical, proves
 from tvm.ir.intrinsics import identity, reduce_lanes
 from tvm.ir.module import IRModule
-from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, all_of, binary, substitute
+from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, all_of, as_expr, binary, substitute
 from tvm.te.schedule import Schedule, Stage
 from tvm.te.tensor import Axis, Computed, Extern, Tensor, inline, reads, replace_reads
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, ForKind, PrimFunc, free_variables
+
+
+def _check_nesting(stage: Stage, axis: Axis, outer: set[Var]) -> None:
+    if axis in outer:
+        raise ScheduleError(f"{stage.op.name} is inside a loop over its own axis {axis}")
+    for var in as_expr(axis.start + axis.length).variables | as_expr(axis.start).variables:
+        if isinstance(var, Axis) and var not in outer:
+            raise ScheduleError(f"the range of {axis} depends on {var}, which is not an outer loop")
 
 
 class Lowering:
@@ -24,11 +32,11 @@ class Lowering:
         inlined = {s.op for s in schedule.stages if s.is_inlined and s.op not in buffers}
         self.stored = set(schedule.tensors) - inlined
         # For an attached tensor, the axes that take one value in an iteration of its host.
-        self.fixed: dict[Tensor, dict[Var, PrimExpr]] = {}
+        self.fixed: dict[Tensor, dict[Axis, PrimExpr]] = {}
 
     def run(self) -> None:
         for tensor in self.schedule.tensors:
-            stage = self.schedule.stage_map.get(tensor)  # type: ignore[call-overload]
+            stage = self.schedule.stage_map.get(tensor)
             if stage and stage.attached and tensor in self.buffers:
                 raise ScheduleError(f"{tensor.name} is an argument, so all of it must be computed")
             if stage and tensor in self.stored and not stage.attached:
@@ -62,7 +70,7 @@ class Lowering:
         return inline(substitute(stage.op.body, self._values(stage)), self.stored)
 
     def _values(self, stage: Stage) -> dict[Var, PrimExpr]:
-        return {**stage.values, **self.fixed.get(stage.op, {})}
+        return dict([*stage.values.items(), *self.fixed.get(stage.op, {}).items()])
 
     def _flat(self, expr: PrimExpr) -> PrimExpr:
         def element(read: Apply) -> PrimExpr:
@@ -70,9 +78,9 @@ class Lowering:
 
         return replace_reads(expr, element)
 
-    def _attach(self, stack: ExitStack, axis: Axis, outer: set[Var]) -> None:
+    def _attach(self, stack: ExitStack, host: Stage, axis: Axis, outer: set[Var]) -> None:
         """Write the stages that sit just inside `axis`. `outer` holds the loops now open."""
-        guests = [s for s in self.schedule.stages if s.attached and s.attached[1] is axis]
+        guests = [s for s in self.schedule.stages if s.attached == (host, axis)]
         if not guests:
             return
         readers = [s for s in self.schedule.stages if s.op in self.stored and s not in guests]
@@ -82,13 +90,14 @@ class Lowering:
             fixed = self.fixed[guest.op] = {}
             for own, (index, *others) in zip(guest.op.axis, zip(*uses, strict=True), strict=False):
                 loops = {var for var in index.variables if isinstance(var, Axis)}
-                is_plain = own in set(guest.loops) and own not in guest.kinds
+                is_host = any(s.attached == (guest, own) for s in self.schedule.stages)
+                is_plain = own in set(guest.loops) and own not in guest.kinds and not is_host
                 if is_plain and index.pure and loops <= outer and set(others) <= {index}:
                     fixed[own] = index
             found += reads(self._body(guest))
         for guest in guests:
             self._allocate(guest.op)
-            inside = [(i >= 0) & (i < a.length) for a, i in self.fixed[guest.op].items()]  # type: ignore[attr-defined]
+            inside = [(i >= 0) & (i < a.length) for a, i in self.fixed[guest.op].items()]
             with self.k.if_(all_of(*inside)):
                 self._stage(guest, outer)
         for guest in guests:
@@ -102,8 +111,9 @@ class Lowering:
         outer: set[Var],
         attach: bool = True,
     ) -> set[Var]:
-        """Open loops, each followed by the tail guards that it completes. Returns all open loops."""
+        """Open loops, each followed by the tail guards that it completes. Returns all now open."""
         for axis in loops:
+            _check_nesting(stage, axis, outer)
             kind = stage.kinds.get(axis, ForKind.SERIAL)
             stack.enter_context(self.k.loop(axis, axis.start, axis.start + axis.length, kind))
             outer = outer | {axis}
@@ -112,7 +122,7 @@ class Lowering:
                 if axis in needed and needed <= outer and not proves(condition):
                     stack.enter_context(self.k.if_(condition))
             if attach:
-                self._attach(stack, axis, outer)
+                self._attach(stack, stage, axis, outer)
         return outer
 
     def _stage(self, stage: Stage, outer: set[Var]) -> None:
@@ -120,7 +130,11 @@ class Lowering:
         values = self._values(stage)
         out, place = self._allocate(tensor), self._varying(tensor, [values[a] for a in tensor.axis])
         loops = [axis for axis in stage.loops if axis not in self.fixed.get(tensor, {})]
-        first = next((i for i, axis in enumerate(loops) if axis.is_reduction), len(loops))
+        # Each lane needs a total of its own, so a vector loop belongs to the accumulated tile.
+        inner = (a.is_reduction or stage.kinds.get(a) is ForKind.VECTORIZED for a in loops)
+        first = next(
+            (i for i, starts in enumerate(inner) if starts and tensor.combiner), len(loops)
+        )
         with ExitStack() as stack:
             outer = self._open(stack, stage, loops[:first], outer)
             if tensor.combiner:
@@ -160,13 +174,16 @@ class Lowering:
 def lower_schedule(schedule: Schedule, args: Sequence[Tensor | Var], name: str) -> PrimFunc:
     """The parameters are the context, `args`, and then any other sizes that the loops mention."""
     k = Builder()
+    given = {arg: Var(arg.name, HANDLE) if isinstance(arg, Tensor) else arg for arg in args}
+    if len(given) < len(args):
+        raise ScheduleError(f"the arguments of {name} name a tensor or a size twice")
     buffers = {
-        t: Buffer(Var(t.name, HANDLE), t.dtype, t.shape) for t in args if isinstance(t, Tensor)
+        t: Buffer(var, t.dtype, t.shape) for t, var in given.items() if isinstance(t, Tensor)
     }
     Lowering(k, schedule, buffers).run()
     body = k.finish()
-    given = [buffers[arg].data if isinstance(arg, Tensor) else arg for arg in args]
-    return PrimFunc(name, tuple(dict.fromkeys([CONTEXT, *given, *free_variables(body)])), body)  # type: ignore[list-item]
+    params = dict.fromkeys([CONTEXT, *given.values(), *free_variables(body)])
+    return PrimFunc(name, tuple(params), body)
 
 
 def lower(

@@ -156,7 +156,7 @@ class Schedule:
     def __init__(self, outputs: Sequence[Tensor], known: Container[Tensor] = ()) -> None:
         self.outputs, self.known = list(outputs), known
         self.tensors = dependencies(outputs, known)
-        self.stage_map = {
+        self.stage_map: dict[Tensor, Stage] = {
             t: Stage(t) for t in self.tensors if isinstance(t, Computed) and t not in known
         }
 
@@ -165,7 +165,7 @@ class Schedule:
         return list(self.stage_map.values())
 
     def __getitem__(self, tensor: Tensor) -> Stage:
-        if not isinstance(tensor, Computed) or tensor not in self.stage_map:
+        if tensor not in self.stage_map:
             raise ScheduleError(f"{tensor.name} is not computed by this schedule")
         return self.stage_map[tensor]
 

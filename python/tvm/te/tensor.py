@@ -46,11 +46,15 @@ class Axis(Var):
         super().__init__(name, extent=simplify(start + length) if proves(start >= 0) else None)
 
 
+def _canonical_shape(shape: Iterable[Size]) -> Shape:
+    return tuple(map(simplify, shape))
+
+
 @attrs.frozen(eq=False, slots=False, repr=False)
 class Tensor:
     """A placeholder, or the base of the computed tensors below. A tensor is its own `op`."""
 
-    shape: Shape = attrs.field(converter=lambda shape: tuple(map(simplify, shape)))
+    shape: Shape = attrs.field(converter=_canonical_shape)
     dtype: str
     name: str
 
@@ -141,9 +145,10 @@ def compute(
     axes = tuple(
         Axis(names[i] if i < len(names) else f"i{i}", size) for i, size in enumerate(shape)
     )
-    body, reduce_axes, combiner = as_expr(fcompute(*axes)), (), None
+    body, reduce_axes, combiner = as_expr(fcompute(*axes)), [], None
     if isinstance(body, Apply) and body.op == "reduce":
-        combiner, (body, *reduce_axes) = body.detail, body.args  # type: ignore[assignment]
+        reduce_axes = [axis for axis in body.args[1:] if isinstance(axis, Axis)]
+        combiner, body = body.detail, body.args[0]
     if any(node.op == "reduce" for node in applications(body)):
         raise ValueError(f"in {name}, a reduction must be the whole body: use a second compute")
     return Computed(

@@ -1,13 +1,25 @@
-"""Reduce a loop function to what a code generator takes: serial and parallel loops over vectors."""
+"""Reduce a loop function to what a code generator takes: plain or parallel loops over vectors."""
 
 from __future__ import annotations
+
+from functools import partial
 
 import attrs
 
 from tvm.ir.arith import canonical, ceil_div, simplify
-from tvm.ir.scalar import Const, Size, Var, itemsize, substitute
+from tvm.ir.scalar import (
+    HANDLE,
+    INDEX,
+    Const,
+    PrimExpr,
+    Size,
+    Var,
+    cast,
+    const,
+    itemsize,
+    substitute,
+)
 from tvm.runtime.abi import ALIGNMENT, Context
-from tvm.ir.scalar import HANDLE, INDEX, cast, const
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import (
     CONTEXT,
@@ -30,6 +42,10 @@ from tvm.tir.vectorize import Vectorizer
 STACK_BYTES = 16384
 
 
+def _at(var: Var, value: int, expr: PrimExpr) -> PrimExpr:
+    return canonical(substitute(expr, {var: value}))
+
+
 def expand_loops(block: Block) -> Block:
     """Unroll and vectorize the loops so marked, and drop branches that are already decided."""
     result: list[Stmt] = []
@@ -37,10 +53,10 @@ def expand_loops(block: Block) -> Block:
         match stmt:
             case For(var, Const(start), Const(stop), ForKind.UNROLLED, body):
                 for value in range(start, stop):
-                    copy = map_expressions(
-                        body, lambda e, v={var: value}: canonical(substitute(e, v))
-                    )  # type: ignore[misc]
-                    result += expand_loops(copy)
+                    copy = expand_loops(map_expressions(body, partial(_at, var, value)))
+                    # The copies bind the same variables, so each needs a scope of its own.
+                    binds = any(isinstance(inner, Let | Allocate) for inner in copy)
+                    result += [If(const(True), copy)] if binds else copy
             case For(var, kind=ForKind.VECTORIZED, body=body):
                 result += Vectorizer(var).block(expand_loops(body))
             case If(Const(holds), body, otherwise):
@@ -55,7 +71,8 @@ def expand_loops(block: Block) -> Block:
 def place_scratch(block: Block) -> Block:
     """Move large allocations to scratch memory: a shared part, then one part for each thread."""
     k = Builder()
-    shared, private = (Buffer(Var("scratch", HANDLE), "uint8") for _ in range(2))
+    bases = Var("scratch", HANDLE), Var("scratch", HANDLE)
+    shared, private = (Buffer(base, "uint8") for base in bases)
     stride = Var("stride")
     used: dict[Buffer, Size] = {shared: 0, private: 0}
 
@@ -78,7 +95,7 @@ def place_scratch(block: Block) -> Block:
     memory = k.call("tvm_reserve_scratch", CONTEXT, total, result=HANDLE)
     with k.if_(cast(memory, INDEX) == 0):
         k.return_(const(1, "int32"))
-    k.emit(Let(shared.data, memory), Let(private.data, shared.address(used[shared])), *body)  # type: ignore[arg-type]
+    k.emit(Let(bases[0], memory), Let(bases[1], shared.address(used[shared])), *body)
     return k.finish()
 
 

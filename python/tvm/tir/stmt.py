@@ -22,18 +22,15 @@ class ForKind(enum.Enum):
     UNROLLED = "unrolled"
 
 
-node = attrs.frozen(eq=False)
-
-
-@node
+@attrs.frozen(eq=False)
 class Let:
     var: Var
     value: PrimExpr
 
 
-@node
+@attrs.frozen(eq=False)
 class Allocate:
-    """Uninitialised memory for `count` elements. Inside a parallel loop, each thread has its own."""
+    """Uninitialised memory for `count` elements. In a parallel loop, each thread has its own."""
 
     var: Var
     dtype: str
@@ -41,7 +38,7 @@ class Allocate:
     lanes: int = 1
 
 
-@node
+@attrs.frozen(eq=False)
 class Store:
     """A vector goes to consecutive elements, or is scattered if `index` is a vector too."""
 
@@ -51,12 +48,12 @@ class Store:
     mask: PrimExpr | None = None
 
 
-@node
+@attrs.frozen(eq=False)
 class Evaluate:
     value: PrimExpr
 
 
-@node
+@attrs.frozen(eq=False)
 class For:
     var: Var
     start: PrimExpr
@@ -65,20 +62,20 @@ class For:
     body: Block
 
 
-@node
+@attrs.frozen(eq=False)
 class While:
     condition: PrimExpr
     body: Block
 
 
-@node
+@attrs.frozen(eq=False)
 class If:
     condition: PrimExpr
     body: Block
     otherwise: Block = ()
 
 
-@node
+@attrs.frozen(eq=False)
 class Return:
     value: PrimExpr
 
@@ -99,7 +96,7 @@ def load(
     return apply("load", args if mask is None else (*args, mask), dtype, lanes)
 
 
-@node
+@attrs.frozen(eq=False)
 class Buffer:
     """A typed, row-major view of memory."""
 
@@ -122,7 +119,7 @@ class Buffer:
         return apply("address", (self.data, position), HANDLE, detail=self.dtype)
 
 
-@node
+@attrs.frozen(eq=False)
 class PrimFunc:
     """A function that returns an integer or a pointer; 0 when its body runs to the end."""
 
@@ -191,12 +188,12 @@ def map_statement(
     stmt: Stmt, on_expr: Callable[[PrimExpr], PrimExpr], on_block: Callable[[Block], Block]
 ) -> Stmt:
     """`stmt` with its own expressions and its nested blocks transformed."""
-    changes = {
+    changes: dict[str, Any] = {
         name: on_block(part) if isinstance(part, tuple) else on_expr(part)
         for name, part in _parts(stmt)
         if isinstance(part, tuple | PrimExpr)
     }
-    return attrs.evolve(stmt, **changes)  # type: ignore[arg-type]
+    return attrs.evolve(stmt, **changes)
 
 
 def map_expressions(block: Block, on_expr: Callable[[PrimExpr], PrimExpr]) -> Block:

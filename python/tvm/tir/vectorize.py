@@ -82,11 +82,10 @@ class Vectorizer:
                 return ramp(a + base, stride, self.lanes)
             case "sub", (a, Apply("ramp", (base, stride))) if a.lanes == 1:
                 return ramp(a - base, -stride, self.lanes)
-            case ("mul", (Apply("ramp", (base, stride)), b)) | (
-                "mul",
-                (b, Apply("ramp", (base, stride))),
-            ) if b.lanes == 1:
+            case "mul", (Apply("ramp", (base, stride)), b) if b.lanes == 1:
                 return ramp(base * b, stride * b, self.lanes)
+            case "mul", (a, Apply("ramp", (base, stride))) if a.lanes == 1:
+                return ramp(base * a, stride * a, self.lanes)
             case "select" | "if_then_else", _:
                 return rebuild(node, args)
         return lanewise(node.op, args, node.dtype)
@@ -126,9 +125,8 @@ class Vectorizer:
         assert under.mask is not None
         some = If(cast(reduce_lanes("or", under.mask), "bool"), under.block(body))
         match condition:
-            case Apply("lt", (a, b)) if (line := linear_in(a - b, self.lane)) and proves(
-                line[1] >= 0
-            ):
-                last = canonical(substitute(condition, {self.lane: self.lanes - 1}))
-                return If(last, self.block(body), (some,))
+            case Apply("lt", (a, b)) if line := linear_in(a - b, self.lane):
+                if proves(line[1] >= 0):
+                    last = canonical(substitute(condition, {self.lane: self.lanes - 1}))
+                    return If(last, self.block(body), (some,))
         return some

@@ -72,7 +72,7 @@ def _flops(output: Tensor) -> int:
         if isinstance(tensor, Computed):
             lengths = [axis.length for axis in (*tensor.axis, *tensor.reduce_axis)]
             if tensor.combiner and all(isinstance(n, int) for n in lengths):
-                total += math.prod(lengths) * len(tensor.input_tensors)  # type: ignore[arg-type]
+                total += math.prod(map(int, lengths)) * len(tensor.input_tensors)
     return total
 
 

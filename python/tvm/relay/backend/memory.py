@@ -9,13 +9,33 @@ import attrs
 import numpy as np
 
 from tvm.ir.arith import ceil_div, proves, simplify
-from tvm.ir.scalar import HANDLE, Size, Var, itemsize, maximum
+from tvm.ir.guards import require
+from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, binary, cast, itemsize, maximum
 from tvm.relay.backend.program import CONSTANTS, Address, ComputeSize
+from tvm.relay.expr import Expr
 from tvm.runtime import system
 from tvm.runtime.abi import ALIGNMENT
 from tvm.te.tensor import Tensor
 
 MAX_CANDIDATES = 64
+MAX_BYTES = 1 << 46  # Beyond any machine, and small enough that sums of sizes cannot overflow.
+
+
+def _estimate(size: Size) -> PrimExpr:
+    """`size` in floating point, where a product that is too large does not wrap around."""
+    match size:
+        case Apply("add" | "sub" | "mul" | "min" | "max" as op, (a, b)):
+            return binary(op, _estimate(a), _estimate(b))
+        case Apply("floordiv", (a, b)):
+            return _estimate(a) / maximum(_estimate(b), 1)
+    return cast(size, "float64")
+
+
+def require_addressable(tensor: Expr) -> None:
+    """A byte count that overflowed would get a small block, which a kernel then writes past."""
+    size = math.prod(tensor.shape) * itemsize(tensor.dtype)
+    fits = size < MAX_BYTES if isinstance(size, int) else _estimate(size) < MAX_BYTES
+    require(fits, "a size that fits in memory", got=tensor)
 
 
 def _aligned(size: Size) -> Size:
@@ -69,7 +89,7 @@ class Arena:
 
 
 class ConstantPool:
-    """Constants in the order of their first use, so that a kernel's prefetch runs on into the next's."""
+    """Constants in order of first use, so that a kernel's prefetch runs on into the next one's."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[int, Tensor, Callable[[], np.ndarray]]] = {}
@@ -78,12 +98,12 @@ class ConstantPool:
     def add(self, key: Hashable, like: Tensor, value: Callable[[], np.ndarray]) -> Address:
         if key not in self._entries:
             self._entries[key] = (self._size, like, value)
-            self._size += int(_aligned(math.prod(like.shape) * itemsize(like.dtype)))  # type: ignore[arg-type,call-overload]
+            self._size += int(_aligned(math.prod(like.shape) * itemsize(like.dtype)))
         return Address(CONSTANTS, self._entries[key][0])
 
     def build(self) -> np.ndarray:
         """Each value is computed only now, straight into its place."""
         block = system.allocate(self._size)
         for offset, like, value in self._entries.values():
-            np.ndarray(like.shape, like.dtype, block.data, offset)[...] = value()  # type: ignore[arg-type]
+            np.ndarray(tuple(map(int, like.shape)), like.dtype, block.data, offset)[...] = value()
         return block

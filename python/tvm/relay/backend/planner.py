@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from tvm.ir.scalar import HANDLE, Size, itemsize
 from tvm.ir.type import TensorType
 from tvm.relay.analysis import post_order
 from tvm.relay.backend.kernels import Kernel, KernelCompiler, operators
-from tvm.relay.backend.memory import Arena, ConstantPool, Region
+from tvm.relay.backend.memory import Arena, ConstantPool, Region, require_addressable
 from tvm.relay.backend.program import (
     Address,
     Allocate,
@@ -40,7 +42,8 @@ def _bytes(tensor: Expr | Tensor) -> Size:
 def _info(name: str, tensor: Expr) -> TensorInfo:
     if not isinstance(tensor.checked_type, TensorType):
         raise UnsupportedError(f'"{name}" has the type {tensor.checked_type}, and must be a tensor')
-    return TensorInfo(name, tensor.dtype, [n if isinstance(n, int) else None for n in tensor.shape])
+    shape: Iterable[Any] = [size if isinstance(size, int) else None for size in tensor.shape]
+    return TensorInfo(name, tensor.dtype, shape)
 
 
 def _is_view(call: Call) -> bool:
@@ -49,15 +52,21 @@ def _is_view(call: Call) -> bool:
 
 def _where(call: Call) -> str:
     """The operator to blame if the kernel fails: one that indexes, or else the main one."""
-    return location(
-        max(
-            operators(call.op),
-            key=lambda c: (
-                c.name.startswith(("take", "gather")),
-                c.op.pattern > OpPattern.INJECTIVE,
-            ),
-        )
-    )  # type: ignore[union-attr]
+
+    def suspicion(inner: Call) -> tuple[bool, bool]:
+        indexes = str(inner.name).startswith(("take", "gather"))
+        return indexes, inner.op.pattern > OpPattern.INJECTIVE
+
+    return location(max(operators(call.op), key=suspicion))
+
+
+def _check_sizes(calls: list[Call]) -> list[Check]:
+    checks: list[Check] = []
+    for call in {call.checked_type: call for call in reversed(calls)}.values():
+        with collect_guards() as guards, blaming(_where(call)):
+            require_addressable(call)
+        checks += [Check(guard, Step(_where(call))) for guard in guards]
+    return checks
 
 
 def _derive(tensor: Tensor, arrays: dict[Tensor, np.ndarray], where: str) -> np.ndarray:
@@ -97,6 +106,7 @@ class Planner:
                 self._owners[node] = self._owner(node.args[0])
             elif isinstance(node, Call):
                 calls.append((node, self.compiler.kernel(node)))
+        instructions += _check_sizes([call for call, _ in calls])
         results, copies = flatten(self.function.body), []
         for position, result in enumerate(results):
             address, owner = Address(scalar.Var(f"output{position}", HANDLE)), self._owner(result)
@@ -111,7 +121,7 @@ class Planner:
                 copies.append(Copy(address, self._address(owner), _bytes(result)))
         body = self._invoke_all(calls)
         offsets, size = self._arena.layout()
-        arena = (
+        arena: list[Instruction] = (
             [*offsets, Allocate(self._arena.base, size, Step("intermediate tensors"))]
             if offsets
             else []
@@ -138,6 +148,13 @@ class Planner:
                     with collect_guards() as guards:
                         require(actual == size, "size {} on axis {}", size, axis, got=actual)
                     checks += [Check(guard, Step(f'input "{param.name_hint}"')) for guard in guards]
+        for param in self.function.params:
+            for size in param.shape:
+                if missing := sorted(var.name for var in scalar.as_expr(size).variables - bound):
+                    raise ModelError(
+                        f'input "{param.name_hint}" has the size {size}, '
+                        f"but no input has an axis of size {missing[0]}"
+                    )
         checks += [Check(guard, Step(where)) for guard, where in self.function.attrs["guards"]]
         return loads + checks
 
@@ -163,12 +180,12 @@ class Planner:
                 addresses.append(self._address(args[tensor]))
                 continue
             sources = {leaf: args[leaf] for leaf in dependencies([tensor]) if leaf in args}
-            arrays = {leaf: source.array for leaf, source in sources.items()}  # type: ignore[attr-defined]
+            arrays = {leaf: x.array for leaf, x in sources.items() if isinstance(x, Constant)}
             addresses.append(
                 self.constants.add(
                     (tensor, *sources.values()), tensor, partial(_derive, tensor, arrays, where)
                 )
             )
-        traffic = sum(map(_bytes, [call, *kernel.lowered.tensors]))
+        traffic = sum(map(_bytes, kernel.lowered.tensors), _bytes(call))
         step = Step(where, kernel.name, kernel.flops, traffic if isinstance(traffic, int) else 0)
         return Invoke(addresses, kernel.lowered.sizes, step)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import TypeAlias
 
 import attrs
@@ -100,7 +102,7 @@ Instruction: TypeAlias = LoadInput | ComputeSize | Check | Allocate | Invoke | C
 CONSTANTS = Var("constants", HANDLE)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Program:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -116,7 +118,7 @@ class Program:
         return "\n".join(map(str, self.instructions))
 
     def native_functions(self) -> list[PrimFunc]:
-        """The instructions in order, stopping at the first error, between taking and releasing the pool."""
+        """Take the pool, run the instructions up to the first error, and give the pool back."""
         frame, k, steps = Var("frame", HANDLE), Builder(), 0
         k.emit(Let(CONSTANTS, cast(Buffer(CONTEXT, INDEX)[Context.CONSTANTS], HANDLE)))
         for instruction in self.instructions:
@@ -134,10 +136,11 @@ class Program:
             for name, b in (("tvm_program", k), (ENTRY, entry))
         ]
 
-    def _slot(self, position: int) -> int:
-        return sum(
-            Slot.SHAPE + len(info.shape) for info in (*self.inputs, *self.outputs)[:position]
-        )
+    @cached_property
+    def _slots(self) -> list[int]:
+        """Where each input and output starts in the frame."""
+        tensors = (*self.inputs, *self.outputs)
+        return [0, *accumulate(Slot.SHAPE + len(info.shape) for info in tensors)]
 
     def _write(self, k: Builder, instruction: Instruction, frame: Buffer) -> None:
         def pointer(address: Address) -> PrimExpr:
@@ -146,7 +149,7 @@ class Program:
         match instruction:
             case LoadInput(into, position, axis):
                 word = frame[
-                    self._slot(position) + (Slot.DATA if axis is None else Slot.SHAPE + axis)
+                    self._slots[position] + (Slot.DATA if axis is None else Slot.SHAPE + axis)
                 ]
                 k.emit(Let(into, cast(word, into.dtype)))
             case ComputeSize(into, size):
@@ -161,22 +164,12 @@ class Program:
                 slot = (
                     k.view(Buffer(CONTEXT, INDEX), Context.ARENA)
                     if output is None
-                    else k.view(frame, self._slot(len(self.inputs) + output))
+                    else k.view(frame, self._slots[len(self.inputs) + output])
                 )
                 # An old output may still be in the caller's hands, so it is the caller's to free.
-                k.emit(
-                    Let(
-                        into,
-                        k.call(
-                            "tvm_reserve",
-                            CONTEXT,
-                            slot.data,
-                            size,
-                            const(output is None, "int32"),
-                            result=HANDLE,
-                        ),
-                    )
-                )
+                frees = const(output is None, "int32")
+                memory = k.call("tvm_reserve", CONTEXT, slot.data, size, frees, result=HANDLE)
+                k.emit(Let(into, memory))
                 with k.if_(cast(into, INDEX) != 0):
                     for axis, extent in enumerate(shape):
                         k.store(slot, Slot.SHAPE + axis, extent)

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from tvm.ir.module import IRModule
 from tvm.ir.transform import Pass, PassContext, PassInfo
 from tvm.relay.analysis import post_order, rebuilt
 from tvm.relay.expr import Call, Expr, Function, spanning
+from tvm.relay.type_inference import infer
 
 FunctionRule = Callable[[Function, IRModule, PassContext], Function]
-Rule = Callable[[Any, "Counter[Expr]"], Expr | None]
+Uses = Counter[Expr]
+Rule = Callable[[Any, Uses], Expr | None]
 
 
+@overload
+def function_pass(pass_func: FunctionRule, opt_level: int = 0, name: str | None = None) -> Pass: ...
+@overload
+def function_pass(
+    pass_func: None = None, opt_level: int = 0, name: str | None = None
+) -> Callable[[FunctionRule], Pass]: ...
 def function_pass(
     pass_func: FunctionRule | None = None, opt_level: int = 0, name: str | None = None
-) -> Any:
+) -> Pass | Callable[[FunctionRule], Pass]:
     """Make a pass of `pass_func(function, mod, context)`. Also works as a decorator."""
 
     def make(transform: FunctionRule) -> Pass:
@@ -37,10 +45,10 @@ def graph_pass(name: str, opt_level: int, transform: Callable[[Expr], Expr]) -> 
 
     def run(function: Function, *_: object) -> Function:
         result = function.with_body(transform(function.body))
-        assert result.checked_type
+        infer(result)
         return result
 
-    return function_pass(run, opt_level, name)  # type: ignore[no-any-return]
+    return function_pass(run, opt_level, name)
 
 
 class Rules:
@@ -59,11 +67,13 @@ class Rules:
 
         return add
 
-    def _first_match(self, node: Expr, uses: Counter[Expr]) -> Expr:
+    def _settle(self, node: Expr, uses: Uses) -> Expr:
+        """Offer a replacement to the rules at once: waiting would take a sweep for each step."""
         name = node.name if isinstance(node, Call) else None
-        for rule in (*self._rules.get(name or "", ()), *self._rules.get(type(node), ())):
+        rules: list[Rule] = [*self._rules.get(name or "", ()), *self._rules.get(type(node), ())]
+        for rule in rules:
             if (result := rule(node, uses)) is not None:
-                return result
+                return self._settle(result, uses)
         return node
 
     def apply(self, root: Expr) -> Expr:
@@ -71,11 +81,11 @@ class Rules:
         while True:
             nodes = list(post_order(root))
             before = Counter(child for node in nodes for child in node.children)
-            uses: Counter[Expr] = Counter()
+            uses: Uses = Counter()
             done: dict[Expr, Expr] = {}
             for node in nodes:
                 with spanning(node.span):
-                    done[node] = self._first_match(rebuilt(node, done), uses)
+                    done[node] = self._settle(rebuilt(node, done), uses)
                 uses[done[node]] += before[node]
             if done[root] is root:
                 return root

@@ -45,4 +45,4 @@ def RemoveUnusedFunctions(entry_functions: Sequence[str] | None = None) -> Pass:
     def run(mod: IRModule, _: object) -> IRModule:
         return IRModule({name: mod[name] for name in entry_functions or ["main"]}, mod.attrs)
 
-    return module_pass(run, 1, "RemoveUnusedFunctions")  # type: ignore[no-any-return]
+    return module_pass(run, 1, "RemoveUnusedFunctions")

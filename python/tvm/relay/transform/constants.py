@@ -12,9 +12,8 @@ from tvm.relay.transform.base import graph_pass
 from tvm.te.evaluate import NotEvaluable, evaluate
 from tvm.te.tensor import dependencies
 
-MAX_GROWTH = (
-    1 << 16
-)  # A result with this many more elements than its inputs is cheaper to compute than to store.
+# A result with this many more elements than its inputs is cheaper to compute than to store.
+MAX_GROWTH = 1 << 16
 
 
 def fold(node: Expr) -> Expr | None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from tvm.ir.transform import Pass
 from tvm.relay import op
 from tvm.relay.analysis import picked_field
 from tvm.relay.expr import Call, Expr, Tuple, TupleGetItem, const
-from tvm.relay.transform.base import Rules, graph_pass
+from tvm.relay.transform.base import Rules, Uses, graph_pass
 
 inference_rules = Rules()
 canonical_rules = Rules()
@@ -21,7 +19,7 @@ def along(vector: Expr, axis: int, rank: int) -> Expr:
 
 
 @inference_rules.on("nn.batch_norm")
-def batch_norm_is_scale_and_shift(call: Call, _: Counter[Expr]) -> Expr:
+def batch_norm_is_scale_and_shift(call: Call, _: Uses) -> Expr:
     (data, gamma, beta, mean, variance), attrs = call.args, call.attrs
     scale = op.rsqrt(variance + const(attrs.epsilon, data.dtype))
     scale = scale * gamma if attrs.scale else scale
@@ -31,7 +29,7 @@ def batch_norm_is_scale_and_shift(call: Call, _: Counter[Expr]) -> Expr:
 
 
 @inference_rules.on("nn.dropout")
-def dropout_does_nothing(call: Call, _: Counter[Expr]) -> Expr:
+def dropout_does_nothing(call: Call, _: Uses) -> Expr:
     return call.args[0]
 
 
@@ -39,7 +37,7 @@ inference_rules.on(TupleGetItem)(lambda item, _: picked_field(item))
 
 
 @canonical_rules.on("nn.bias_add")
-def bias_is_a_broadcast(call: Call, _: Counter[Expr]) -> Expr:
+def bias_is_a_broadcast(call: Call, _: Uses) -> Expr:
     data, bias = call.args
     return data + along(bias, call.attrs.axis, data.ndim)
 

@@ -1,14 +1,12 @@
-"""Fold constant scales and shifts, such as a batch norm's, into the weights and bias before them."""
+"""Fold constant scales and shifts, such as a batch norm's, into the weights and bias before."""
 
 from __future__ import annotations
-
-from collections import Counter
 
 import numpy as np
 
 from tvm.ir.transform import Pass
 from tvm.relay.expr import Call, Constant, Expr
-from tvm.relay.transform.base import Rules, graph_pass
+from tvm.relay.transform.base import Rules, Uses, graph_pass
 from tvm.relay.transform.simplify import CONVOLUTIONS
 
 rules = Rules()
@@ -25,7 +23,7 @@ def _channel_axes(call: Call) -> tuple[int, int] | None:
     return None
 
 
-def _scaled(expr: Expr, scale: np.ndarray, uses: Counter[Expr], depth: int = 4) -> Expr | None:
+def _scaled(expr: Expr, scale: np.ndarray, uses: Uses, depth: int = 4) -> Expr | None:
     """`expr * scale` at no cost at run time, if that can be had."""
     if uses[expr] > 1 or not depth:
         return None
@@ -48,7 +46,7 @@ def _scaled(expr: Expr, scale: np.ndarray, uses: Counter[Expr], depth: int = 4) 
 
 
 @rules.on("multiply")
-def scale_into_weights(call: Call, uses: Counter[Expr]) -> Expr | None:
+def scale_into_weights(call: Call, uses: Uses) -> Expr | None:
     match call.args:
         case data, Constant(scale) if call.dtype in ("float32", "float64"):
             # Zero would hide an infinity in the sum, and extremes could overflow the weights.
@@ -58,7 +56,7 @@ def scale_into_weights(call: Call, uses: Counter[Expr]) -> Expr | None:
 
 
 @rules.on("add")
-def shift_into_bias(call: Call, uses: Counter[Expr]) -> Expr | None:
+def shift_into_bias(call: Call, uses: Uses) -> Expr | None:
     """Only for biases: elsewhere (x + c) - c may be there to round."""
     match call.args:
         case Call("add", (Call() as data, Constant(bias))) as inner, Constant(shift) if (

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,20 +19,29 @@ from tvm.ir import scalar
 from tvm.ir import type as types
 from tvm.ir.guards import Guard
 from tvm.ir.transform import Pass
-from tvm.ir.type import TensorType
+from tvm.ir.type import TensorType, TupleType, Type
 from tvm.relay import op
 from tvm.relay.analysis import post_order, rebuilt, rewrite
-from tvm.relay.expr import Call, Constant, Expr, Function, Var, spanning
-from tvm.relay.semantics import attribute_value, elements, instantiate, location, tensor_arguments
+from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, Var, spanning
+from tvm.relay.semantics import (
+    attribute_value,
+    elements,
+    flatten,
+    instantiate,
+    location,
+    tensor_arguments,
+)
 from tvm.relay.transform.base import function_pass, graph_pass
 from tvm.relay.transform.constants import fold
 from tvm.te.evaluate import NotEvaluable, evaluate_symbolic
+from tvm.te.tensor import Tensor
 
 MAX_TRACKED = 64
 
 
-def _is_small(expr: Expr) -> bool:
-    kind = expr.checked_type
+def _is_small(kind: Type) -> bool:
+    if isinstance(kind, TupleType):
+        return all(map(_is_small, kind.fields))
     return isinstance(kind, TensorType) and kind.is_static and math.prod(kind.shape) <= MAX_TRACKED
 
 
@@ -46,29 +56,37 @@ def _static_form(node: Expr) -> Expr:
     return Call(node.op.static, node.args[:count], {**attrs, **values})
 
 
+def _spelled_out(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> Expr:
+    result = evaluate_symbolic(tensor, known)
+    values = result.ravel().tolist()
+    if any(var.name == "?" for value in values for var in value.variables):
+        raise NotEvaluable
+    if all(isinstance(value, scalar.Const) for value in values):
+        return Constant(
+            np.array([each.value for each in values], tensor.dtype).reshape(result.shape)
+        )
+    return op.sizes(values, result.shape, tensor.dtype)
+
+
 def _tracked(call: Call) -> Expr | None:
     """The result as expressions over sizes, if it is small and that is all it depends on."""
-    if call.name == "sizes" or call.op.static or not _is_small(call):
+    if call.name == "sizes" or call.op.static or not _is_small(call.checked_type):
         return None
     instance, known = instantiate(call), {}
     if call.name not in ("shape_of", "ndarray_size"):
         for tensor, arg in zip(instance.inputs, tensor_arguments(call), strict=True):
-            if not _is_small(arg) or (values := elements(arg)) is None:
+            if not _is_small(arg.checked_type) or (values := elements(arg)) is None:
                 return None
             known[tensor] = values
     try:
-        result = evaluate_symbolic(instance.result, known).ravel().tolist()
+        results = [_spelled_out(output, known) for output in flatten(instance.result)]
     except NotEvaluable:
         return None
-    if any(var.name == "?" for value in result for var in value.variables):
-        return None
-    if all(isinstance(value, scalar.Const) for value in result):
-        return Constant(np.array([value.value for value in result], call.dtype).reshape(call.shape))
-    return op.sizes(result, call.shape, call.dtype)
+    return Tuple(results) if isinstance(instance.result, list) else results[0]
 
 
 class ShapeAnalysis:
-    """Maps expressions to equivalents with symbolic sizes, and gathers the guards that they need."""
+    """Maps expressions to equivalents with symbolic sizes, and gathers the guards they need."""
 
     def __init__(self) -> None:
         self.guards: dict[scalar.PrimExpr, tuple[Guard, str]] = {}
@@ -80,19 +98,24 @@ class ShapeAnalysis:
                 self._done[node] = self._step(_static_form(rebuilt(node, self._done)))
         return self._done[root]
 
+    def parameter(self, var: Var) -> Var:
+        """`var` with a size variable for each `Any`."""
+        self._done[var] = var
+        match var.type_annotation:
+            case TensorType(shape, dtype) if any(isinstance(size, types.Any) for size in shape):
+                label = re.sub(r"\W", "_", var.name_hint)
+                sizes = [
+                    scalar.Var(f"{label}_{axis}", is_size=True) if isinstance(n, types.Any) else n
+                    for axis, n in enumerate(shape)
+                ]
+                self._done[var] = sized = Var(var.name_hint, TensorType(sizes, dtype), var.span)
+                return sized
+        return var
+
     def _step(self, node: Expr) -> Expr:
         match node:
-            case Var(name, TensorType(shape, dtype)) if any(
-                isinstance(n, types.Any) for n in shape
-            ):
-                label = re.sub(r"\W", "_", name)
-                sizes = [
-                    scalar.Var(f"{label}_{axis}", is_size=True)
-                    if isinstance(size, types.Any)
-                    else size
-                    for axis, size in enumerate(shape)
-                ]
-                return Var(name, TensorType(sizes, dtype), node.span)
+            case Var():
+                return self.parameter(node)
             case Call(str()):
                 for guard in instantiate(node).guards:
                     self.guards.setdefault(guard.condition, (guard, location(node)))
@@ -118,9 +141,9 @@ def SymbolicShapes() -> Pass:
 
     def run(function: Function, *_: object) -> Function:
         analysis = ShapeAnalysis()
-        params = [analysis.resolve(param) for param in function.params]
+        params = [analysis.parameter(param) for param in function.params]
         body = analysis.resolve(function.body)
         guards = (*function.attrs.get("guards", ()), *analysis.guards.values())
-        return Function(params, body, None, None, {**function.attrs, "guards": guards})  # type: ignore[arg-type]
+        return Function(params, body, None, None, {**function.attrs, "guards": guards})
 
-    return function_pass(run, 0, "SymbolicShapes")  # type: ignore[no-any-return]
+    return function_pass(run, 0, "SymbolicShapes")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from tvm.ir import type as types
@@ -11,10 +9,9 @@ from tvm.ir.scalar import is_float
 from tvm.ir.transform import Pass
 from tvm.relay import op
 from tvm.relay.expr import Call, Constant, Expr
-from tvm.relay.transform.base import Rules, graph_pass
+from tvm.relay.transform.base import Rules, Uses, graph_pass
 
 rules = Rules()
-Uses = Counter[Expr]
 CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 
 
@@ -35,7 +32,7 @@ def permutation(transpose: Call) -> list[int]:
 def transposed(data: Expr, order: list[int]) -> Expr:
     """`data` with its axes in this order, merged with a transpose that it comes from."""
     if isinstance(data, Call) and data.name == "transpose":
-        data, order = data.args[0], [permutation(data)[axis] for axis in order]
+        order, data = [permutation(data)[axis] for axis in order], data.args[0]
     return data if order == sorted(order) else op.transpose(data, order)
 
 

@@ -37,18 +37,20 @@ def _emit(text: str, target: Target, optimize: bool, emit: Callable[..., T]) -> 
             options = llvm.create_pipeline_tuning_options(speed_level=1)
             options.loop_unrolling = options.loop_interleaving = False
             options.loop_vectorization = options.slp_vectorization = False
-            with llvm.create_pass_builder(machine, options) as passes:
-                with passes.getModulePassManager() as manager:
-                    manager.run(module, passes)
+            with (
+                llvm.create_pass_builder(machine, options) as passes,
+                passes.getModulePassManager() as manager,
+            ):
+                manager.run(module, passes)
         return emit(machine, module)
 
 
 def object_file(text: str, target: Target, optimize: bool = True) -> bytes:
     def compile_text() -> bytes:
-        return _emit(text, target, optimize, llvm.TargetMachine.emit_object)  # type: ignore[no-any-return]
+        return bytes(_emit(text, target, optimize, llvm.TargetMachine.emit_object))
 
     return disk_cache.fetch(f"{_RECIPE} {optimize}\n{text}", compile_text)
 
 
 def assembly(text: str, target: Target) -> str:
-    return _emit(text, target, True, llvm.TargetMachine.emit_assembly)  # type: ignore[no-any-return]
+    return str(_emit(text, target, True, llvm.TargetMachine.emit_assembly))
