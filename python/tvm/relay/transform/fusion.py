@@ -8,6 +8,7 @@ injective operator joins the group that all its users are in, unless that would 
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
 
 from tvm.error import UnsupportedError
@@ -22,7 +23,10 @@ from tvm.relay.semantics import flatten
 from tvm.relay.transform.base import graph_pass
 from tvm.relay.transform.simplify import is_exact, permutation
 from tvm.te import tensor as te
+from tvm.topi.cpu import depthwise
 
+MIN_EXPANSION = 1 << 17  # Elements in one image.
+MAX_OVERLAP = 0.08  # The share of an image's rows that two bands may both have to compute.
 MAX_GROUP = 24  # Bounds the depth of a kernel's expressions.
 
 
@@ -63,6 +67,23 @@ def _is_immediate(node: Expr) -> bool:
     )
 
 
+def _is_plain_convolution(node: Expr) -> bool:
+    """Whether it is 2-D, channels-last and in float32, with sizes that are fixed and not zero."""
+    if not isinstance(node, Call) or node.name != "nn.conv2d":
+        return False
+    layouts = {node.attrs.data_layout, node.attrs.out_layout or "NHWC"}
+    kinds = [tensor.checked_type for tensor in (node, *node.args)]
+    return layouts == {"NHWC"} and all(
+        t.is_static and t.dtype == "float32" and all(t.shape) for t in kinds
+    )
+
+
+def _filter_shape(convolution: Expr) -> list[int]:
+    """The height, width and depth of the filter for one output channel."""
+    call = _call(convolution)
+    return [call.args[1].shape[call.attrs.kernel_layout.index(letter)] for letter in "HWI"]
+
+
 class _Grouping:
     def __init__(self, root: Expr, is_enabled: bool) -> None:
         self.nodes = [
@@ -80,6 +101,8 @@ class _Grouping:
         for node in self.nodes:
             if _pattern(node) > OpPattern.INJECTIVE or not is_enabled:
                 self._start(self._with_epilogue(node) if is_enabled else [node])
+        for node in self.nodes if is_enabled else ():
+            self._absorb_expansion(node)
         self._repeated: set[Expr] = set()
         for node in reversed(self.nodes):
             if node not in self.exit:
@@ -121,6 +144,29 @@ class _Grouping:
             members.append(node)
             kept = kept if waiting else len(members)
         return members[:kept]
+
+    def _absorb_expansion(self, node: Expr) -> None:
+        """Join a depthwise convolution with a pointwise one that feeds it more than a cache holds."""
+        if not _is_plain_convolution(node) or self.users[source := node.children[0]] != [node]:
+            return
+        first, *rest = self.members.get(source, [source])
+        if not _is_plain_convolution(first) or source in self.results or source is node.children[1]:
+            return
+        (*taps, depth), (*window, inputs) = _filter_shape(node), _filter_shape(first)
+        is_depthwise = (
+            depth == 1 and node.shape[-1] == source.shape[-1] and max(taps) <= depthwise.MAX_TAPS
+        )
+        is_pointwise = window == [1, 1] and 1 < inputs == first.children[0].shape[-1]
+        is_large = math.prod(source.shape[1:]) >= MIN_EXPANSION and first.shape == source.shape
+        overlap = (taps[0] - 1) * node.attrs.dilation[0] + 1 - node.attrs.strides[0]
+        is_large &= overlap <= MAX_OVERLAP * source.shape[1]
+        if (
+            is_depthwise
+            and is_pointwise
+            and is_large
+            and all(_pattern(each) <= OpPattern.BROADCAST for each in rest)
+        ):
+            self._start(self.members.pop(source) + self.members[self.exit[node]])
 
     def _place_producer(self, node: Expr) -> None:
         users = self.users[node]

@@ -8,8 +8,8 @@ from functools import partial
 import attrs
 
 from tvm.ir.arith import ceil_div, linear_in, product, same, simplify, unravel
-from tvm.ir.scalar import PrimExpr, Size, minimum
-from tvm.te.tensor import Axis, Tensor, compute
+from tvm.ir.scalar import PrimExpr, Size
+from tvm.te.tensor import Axis, Shape, Tensor, compute
 from tvm.tir.stmt import Buffer
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.epilogue import Epilogue
@@ -86,89 +86,105 @@ def _blocking(k: Kernel, problem: Problem, tiling: Tiling) -> tuple[int, bool]:
     return -(-tiles // min(blocks + -blocks % cores * by_rows, tiles)), False
 
 
-def _finish_tile(
-    k: Kernel,
-    tiling: Tiling,
-    epilogue: Epilogue,
-    totals: list[list[PrimExpr]],
-    panel: Size,
-    place: Callable[[Size, Size], Indices],
-) -> None:
-    """`place` gives the result's indices for a row of the tile and a column of the product."""
-    lanes, columns, width = tiling.lanes, tiling.columns, tiling.width
-    for is_whole in k.cases(same(columns % width, 0) or panel < columns // width):
-        if is_whole:
-            column = k.let(panel, "panel", columns // width) * width
-            epilogue.store_tile(totals, partial(place, column))
-            continue
-        spilled, first = epilogue.spill(totals), columns // width * tiling.vectors
-        with k.range(len(totals), "row") as row:
-            for column, mask in k.vectors(columns, lanes, first):
-                value = spilled.vector([row, column - first * lanes], lanes)
-                epilogue.store(place(column, row), value, mask)
+class Contraction:
+    """Writes the tiles of a problem. `tiling` may cover just a part of its rows."""
 
+    def __init__(self, k: Kernel, problem: Problem, tiling: Tiling) -> None:
+        self.k, self.problem, self.tiling = k, problem, tiling
+        self.packed = k.materialize(tiling.pack(problem.b, problem.depth_rank))
+        self.steps = product(problem.depth)
 
-def _contract(k: Kernel, problem: Problem, epilogue: Epilogue) -> None:
-    tiling = Tiling.choose(product(problem.rows), problem.b.shape[-1], k.target)
-    packed = k.materialize(tiling.pack(problem.b, problem.depth_rank))
-    steps, origin = product(problem.depth), [0] * problem.depth_rank
-    most, all_panels = _blocking(k, problem, tiling)
-    blocks, panels = ceil_div(tiling.tiles, most), simplify(problem.groups * tiling.panels)
-
-    def write_tile(
-        batch: Indices, first_row: Size, height: int, first_panel: Size, share: tuple[Size, Size]
+    def tile(
+        self,
+        epilogue: Epilogue,
+        batch: Indices,
+        tile: Size,
+        panels: tuple[Size, Size],
+        share: tuple[Size, Size] | None = None,
+        origin: Size = 0,
     ) -> None:
-        def row_indices(offset: Size) -> Indices:
-            return [*batch, *unravel(tiling.row(k, first_row, offset), problem.rows)]
+        """One tile's rows, counted from row `origin`, against a range of all groups' panels.
 
-        def place(column: Size, offset: Size) -> Indices:
-            return [*row_indices(offset), group * tiling.columns + column]
+        With a `share` of (i, n), it prefetches part i of n of the next panel.
+        """
+        k, problem, tiling = self.k, self.problem, self.tiling
+        corner = [0] * problem.depth_rank
+        b_shape = problem.b.shape[: -2 - problem.depth_rank]
+        b_batch = broadcast_indices(b_shape, batch, problem.batch)
+        ahead = STREAM_AHEAD if tiling.tiles == 1 else self.steps * tiling.width
+        for first, height in tiling.heights(k, tile):
+            row = partial(self._row, batch, origin, first)
+            rows = [k.view(problem.a, problem.a_position(row(i), corner)) for i in range(height)]
+            with k.range(panels[1], "panel", start=panels[0]) as turn:
+                group, panel = (
+                    (0, turn)
+                    if problem.groups == 1
+                    else unravel(turn, [problem.groups, tiling.panels])
+                )
+                b = k.view(self.packed, [*b_batch, group, panel, *corner, 0])
+                prefetch = share and Prefetch.share(
+                    k, k.view(b, ahead), *share, self.steps, tiling.width
+                )
+                group_rows = [k.view(each, group * problem.group_stride) for each in rows]
+                totals = multiply(k, tiling, group_rows, problem.depth_loops(), b, prefetch)
+                self._finish(epilogue, totals, row, group * tiling.columns, panel)
 
-        rows = [
-            k.view(problem.a, problem.a_position(row_indices(i), origin)) for i in range(height)
-        ]
-        b_batch = broadcast_indices(
-            problem.b.shape[: -2 - problem.depth_rank], batch, problem.batch
-        )
-        with k.range(panels if all_panels else 1, "panel") as turn:
-            group, panel = (
-                (0, first_panel + turn)
-                if problem.groups == 1
-                else unravel(first_panel + turn, [problem.groups, tiling.panels])
-            )
-            b = k.view(packed, [*b_batch, group, panel, *origin, 0])
-            ahead = k.view(b, STREAM_AHEAD if tiling.tiles == 1 else steps * tiling.width)
-            prefetch = None if all_panels else Prefetch.share(k, ahead, *share, steps, tiling.width)
-            group_rows = [k.view(row, group * problem.group_stride) for row in rows]
-            totals = multiply(k, tiling, group_rows, problem.depth_loops(), b, prefetch)
-            _finish_tile(k, tiling, epilogue, totals, panel, place)
+    def _row(self, batch: Indices, origin: Size, first: Size, offset: Size) -> Indices:
+        row = origin + self.tiling.row(self.k, first, offset)
+        return [*batch, *unravel(row, self.problem.rows)]
 
-    cycles = product([*problem.batch, tiling.tiles, panels, steps + 8, tiling.height])
-    with k.tasks([*problem.batch, blocks, 1 if all_panels else panels], cycles) as (
-        *batch,
-        block,
-        first_panel,
-    ):
-        first, stop = (block, block + 1) if most == 1 else tiling.block(k, block, blocks)
+    def _finish(
+        self,
+        epilogue: Epilogue,
+        totals: list[list[PrimExpr]],
+        row: Callable[[Size], Indices],
+        base: Size,
+        panel: Size,
+    ) -> None:
+        """`base` is where the group's columns start in the result."""
+        k, lanes, columns, width = self.k, self.tiling.lanes, self.tiling.columns, self.tiling.width
+        for is_whole in k.cases(same(columns % width, 0) or panel < columns // width):
+            if is_whole:
+                epilogue.store_tile(
+                    totals, row, base + k.let(panel, "panel", columns // width) * width
+                )
+                continue
+            spilled, first = epilogue.spill(totals), columns // width * self.tiling.vectors
+            with k.range(len(totals), "row") as i:
+                for column, mask in k.vectors(columns, lanes, first):
+                    value = spilled.vector([i, column - first * lanes], lanes)
+                    epilogue.store([*row(i), base + column], value, mask)
+
+
+def contract(k: Kernel, problem: Problem, epilogue: Epilogue) -> None:
+    tiling = Tiling.choose(product(problem.rows), problem.b.shape[-1], k.target)
+    writer, (most, all_panels) = Contraction(k, problem, tiling), _blocking(k, problem, tiling)
+    blocks, panels = ceil_div(tiling.tiles, most), simplify(problem.groups * tiling.panels)
+    cycles = product([*problem.batch, tiling.tiles, panels, writer.steps + 8, tiling.height])
+    grid = [*problem.batch, blocks, 1 if all_panels else panels]
+    with k.tasks(grid, cycles) as (*batch, block, panel):
+        if all_panels:
+            writer.tile(epilogue, batch, block, (0, panels))
+            return
+        first, stop = tiling.block(k, block, blocks)
+        sharers = most if isinstance(tiling.rows, int) else stop - first
         with k.range(stop, "tile", start=first) as tile:
-            share = (tile - first, most if isinstance(tiling.rows, int) else stop - first)
-            for first_row, height in tiling.heights(k, tile):
-                write_tile(batch, first_row, height, first_panel, share)
+            writer.tile(epilogue, batch, tile, (panel, panel + 1), (tile - first, sharers))
 
 
-def matrix_product(k: Kernel, operands: MatrixProduct, epilogue: Epilogue) -> None:
+def matrix_problem(k: Kernel, operands: MatrixProduct, shape: Shape) -> Problem:
     """When all of A meets the same matrix, its leading axes are just more rows."""
-    a, b, leading = k.strided(operands.a), operands.b, epilogue.anchor.shape[:-1]
+    a, b, leading = k.strided(operands.a), operands.b, shape[:-1]
     split = 0 if all(size == 1 for size in b.shape[:-2]) else len(leading) - 1
     b = view(b, [*b.shape[: -2 if split else 0], 1, *b.shape[-2:]])
 
     def a_position(row: Indices, depth: Indices) -> Size:
         return a.position([*broadcast_indices(operands.a.shape[:-1], row, leading), *depth])
 
-    _contract(k, Problem(leading[:split], leading[split:], a.memory, a_position, b, 1), epilogue)
+    return Problem(leading[:split], leading[split:], a.memory, a_position, b, 1)
 
 
-def direct_convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
+def convolution_problem(k: Kernel, conv: Convolution, shape: Shape) -> Problem:
     """A row is an output pixel, and reads its window straight from the padded input."""
     data = k.strided(conv.padded, linear_axes=len(conv.window) + 1)
     *taps, depth, outputs = conv.weight.shape
@@ -183,5 +199,4 @@ def direct_convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None
         padded = (x + axis.before for x, axis in zip(point, conv.window, strict=True))
         return data.position([pixel[0], *padded, tap[-1]])
 
-    pixels = epilogue.anchor.shape[:-1]
-    _contract(k, Problem([], pixels, data.memory, a_position, b, len(taps) + 1, depth), epilogue)
+    return Problem([], shape[:-1], data.memory, a_position, b, len(taps) + 1, depth)

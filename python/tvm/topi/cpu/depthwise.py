@@ -6,17 +6,19 @@ input vector is loaded once for all the taps of a row that use it.
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from tvm.ir.arith import canonical, ceil_div, product, proves, simplify
 from tvm.ir.intrinsics import fma
-from tvm.ir.scalar import PrimExpr, Size, const, minimum, splat
-from tvm.tir.stmt import load
+from tvm.ir.scalar import PrimExpr, Size, all_of, const, minimum, splat
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.kernel import Kernel
+from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, estimate
+from tvm.topi.window import WindowAxis
 
 MAX_STRIP = 8
 MAX_TAPS = 32  # Along the last axis, where they are unrolled.
@@ -31,14 +33,57 @@ def applies(conv: Convolution) -> bool:
     )
 
 
-class _Writer:
-    def __init__(self, k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
-        self.k, self.conv, self.epilogue = k, conv, epilogue
-        self.data, self.weight = k.strided(conv.data), k.materialize(conv.weight)
-        self.lanes = k.target.vector_bytes // FLOAT_BYTES
-        self.is_large = not proves(product(conv.data.shape) * FLOAT_BYTES <= k.target.cache_bytes)
+class Strips:
+    """Writes rows of output. With `prefetches`, `data` is taken to lie beyond the cache."""
 
-    def strip(
+    def __init__(
+        self, k: Kernel, conv: Convolution, data: Strided, epilogue: Epilogue, prefetches: bool
+    ) -> None:
+        self.k, self.conv, self.data, self.epilogue = k, conv, data, epilogue
+        self.weight, self.prefetches = Strided.of(k.materialize(conv.weight)), prefetches
+        self.lanes = k.target.vector_bytes // FLOAT_BYTES
+        self.width, self.channels = epilogue.anchor.shape[-2:]
+        self.length = math.ceil(estimate(self.width) / math.ceil(estimate(self.width) / MAX_STRIP))
+
+    def row(self, row: Sequence[Size], first: Size, stop: Size) -> None:
+        """One row of pixels, for a range of the vectors of channels."""
+        k, length, edges = self.k, self.length, self._edges()
+        strips = ceil_div(self.width, length)
+
+        def write(left: Size, count: Size, inside: bool) -> None:
+            for c, mask in k.vectors(self.channels, self.lanes, first, stop):
+                totals = self._totals(row, left, estimate(count), c, mask, inside)
+                stored = count if inside else simplify(minimum(self.width - left, count))
+                self.epilogue.store_tile(totals, lambda x: [*row, left + x], c, mask, stored)
+
+        with k.range(strips, "strip") as strip:
+            has_inside = edges is None or len(edges) != strips
+            for inside in k.cases(has_inside and self._is_inside(strip)):
+                if inside or edges is None:
+                    write(strip * length, length, inside)
+                    continue
+                for edge in edges:
+                    with k.if_(strip == edge):
+                        write(edge * length, minimum(length, self.width - edge * length), False)
+
+    def _is_inside(self, strip: Size) -> PrimExpr:
+        """Whether a strip is whole, and keeps clear of the padding."""
+        axis, left, right = self.conv.window[-1], strip * self.length, (strip + 1) * self.length - 1
+        reach = axis.source(right, axis.size - 1)
+        return canonical(
+            all_of(axis.source(left, 0) >= 0, reach < self.conv.data.shape[-2], right < self.width)
+        )
+
+    def _edges(self) -> list[int] | None:
+        """The other strips, if they are known and few: each gets code with every test decided."""
+        strips = ceil_div(self.width, self.length)
+        if not isinstance(strips, int) or not isinstance(self.conv.data.shape[-2], int):
+            return None
+        outermost = {*range(strips)[: MAX_PEELED + 1], *range(strips)[-MAX_PEELED - 1 :]}
+        edges = [strip for strip in sorted(outermost) if not self._is_inside(strip)]
+        return edges if len(edges) <= MAX_PEELED else None
+
+    def _totals(
         self,
         row: Sequence[Size],
         left: Size,
@@ -46,105 +91,46 @@ class _Writer:
         c: Size,
         mask: PrimExpr | None,
         inside: bool,
-    ) -> None:
-        """`length` outputs from `left` on. Unless `inside`, they may meet the padding or the end."""
+    ) -> list[list[PrimExpr]]:
         k, lanes = self.k, self.lanes
         *outer, last = self.conv.window
         *sizes, width = self.conv.data.shape[1:-1]
+        columns = range(estimate(last.size))
         uses: dict[int, list[tuple[int, int]]] = {}
-        for x in range(length):
-            for tap in range(estimate(last.size)):
-                uses.setdefault(x * last.stride + tap * last.dilation, []).append((x, tap))
+        for x, column in itertools.product(range(length), columns):
+            uses.setdefault(x * last.stride + column * last.dilation, []).append((x, column))
         totals = [k.local(splat(const(0.0), lanes)) for _ in range(length)]
         with ExitStack() as stack:
             taps = [stack.enter_context(k.range(axis.size, "tap")) for axis in outer]
-            point = [axis.source(y, tap) for axis, y, tap in zip(outer, row[1:], taps, strict=True)]
+            point = list(map(WindowAxis.source, outer, row[1:], taps))
             for y, size in zip(point, sizes, strict=True):
                 stack.enter_context(k.if_((y >= 0) & (y < size)))
-            weights = [
-                k.let(
-                    load(
-                        self.weight.data,
-                        self.weight.position([*taps, tap, 0, c]),
-                        "float32",
-                        lanes,
-                        mask,
-                    )
-                )
-                for tap in range(estimate(last.size))
-            ]
-            if self.is_large and outer:
-                # Rows that no earlier output row has read: fetch the next strip's share of them.
-                advance = length * last.stride
-                ahead = self.data.position(
-                    [row[0], *point, last.source(left, 0) + advance + last.span - last.stride, 0]
-                )
+            weights = [k.let(self.weight.vector([*taps, j, 0, c], lanes, mask)) for j in columns]
+            if self.prefetches and outer:
+                # In rows that no earlier output row has read, fetch what the next strip adds.
+                new = last.source(left + length, last.size - 1) - last.stride + 1
+                start = self.data.position([row[0], *point, new, 0]) + c * length * last.stride
                 with k.if_(taps[-1] >= outer[-1].size - outer[-1].stride):
-                    for line in range(0, advance * lanes, LINE):
-                        k.prefetch(self.data.memory, simplify(ahead + c * advance + line))
+                    for line in range(0, length * last.stride * lanes, LINE):
+                        k.prefetch(self.data.memory, simplify(start + line))
             for offset in sorted(uses):
                 source = simplify(last.source(left, 0) + offset)
                 with k.if_(inside or (source >= 0) & (source < width)):
-                    position = self.data.position([row[0], *point, source, c])
-                    value = k.let(load(self.data.memory.data, position, "float32", lanes, mask))
-                    for x, tap in uses[offset]:
-                        totals[x].set(fma(value, weights[tap], totals[x].value))
-        count = (
-            length if inside else simplify(minimum(self.epilogue.anchor.shape[-2] - left, length))
-        )
-        self.epilogue.store_tile(
-            [[total.value] for total in totals], lambda x: [*row, left + x, c], mask, count
-        )
+                    value = k.let(self.data.vector([row[0], *point, source, c], lanes, mask))
+                    for x, column in uses[offset]:
+                        totals[x].set(fma(value, weights[column], totals[x].value))
+        return [[total.value] for total in totals]
 
 
 def convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
-    writer, last = _Writer(k, conv, epilogue), conv.window[-1]
+    """A task is a row or, if rows are few, a part of its channels."""
+    is_large = not proves(product(conv.data.shape) * FLOAT_BYTES <= k.target.cache_bytes)
+    strips = Strips(k, conv, k.strided(conv.data), epilogue, is_large)
     *rows, width, channels = epilogue.anchor.shape
-    length = -(-estimate(width) // -(-estimate(width) // MAX_STRIP))
-    strips, vectors = ceil_div(width, length), ceil_div(channels, writer.lanes)
-    parts = min(
-        -(-TASKS_PER_CORE * k.target.num_cores // estimate(product(rows))),
-        -(-estimate(vectors) // 4),
-    )
-    share = ceil_div(vectors, 2 * parts) * 2
-
-    def is_inside(strip: Size) -> PrimExpr:
-        first, final = (
-            last.source(strip * length, 0),
-            last.source(strip * length + length - 1, last.size - 1),
-        )
-        return canonical(
-            const(True)
-            & (first >= 0)
-            & (final < conv.data.shape[-2])
-            & (strip * length + length <= width)
-        )
-
-    def write(left: Size, count: int, inside: bool) -> None:
-        for c, mask in k.vectors(
-            channels, writer.lanes, part * share, minimum((part + 1) * share, vectors)
-        ):
-            writer.strip(row, left, count, c, mask, inside)
-
-    edges = None
-    if isinstance(strips, int) and isinstance(conv.data.shape[-2], int) and isinstance(width, int):
-        edges = [
-            n
-            for n in {
-                *range(min(strips, MAX_PEELED + 1)),
-                *range(max(strips - MAX_PEELED - 1, 0), strips),
-            }
-            if not is_inside(n)
-        ]
+    vectors = ceil_div(channels, strips.lanes)
+    wanted = TASKS_PER_CORE * k.target.num_cores / estimate(product(rows))
+    parts = math.ceil(min(wanted, estimate(vectors) / 4))
+    share = ceil_div(vectors, 2 * parts) * 2  # Even, so that no two threads write one cache line.
     cycles = product([*rows, width, vectors, *conv.weight.shape[:-2]])
-    with k.tasks([parts, *rows], cycles) as (part, *row), k.range(strips, "strip") as strip:
-        for inside in k.cases(
-            is_inside(strip) & (edges is None or len(edges) != strips or strips > MAX_PEELED)
-        ):
-            if inside or edges is None or len(edges) > MAX_PEELED:
-                write(strip * length, length, inside)
-                continue
-            # Strips at the border get code of their own, in which every test is decided.
-            for edge in sorted(edges):
-                with k.if_(strip == edge):
-                    write(edge * length, min(length, estimate(width) - edge * length), False)
+    with k.tasks([parts, *rows], cycles) as (part, *row):
+        strips.row(row, part * share, minimum((part + 1) * share, vectors))

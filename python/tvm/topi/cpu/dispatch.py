@@ -12,9 +12,9 @@ from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
 from tvm.topi.convolution import Convolution
-from tvm.topi.cpu import contraction, depthwise, winograd
+from tvm.topi.cpu import contraction, depthwise, expansion, winograd
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.kernel import Kernel, widen
+from tvm.topi.cpu.kernel import Kernel, Strided, widen
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import Concatenation
 
@@ -49,31 +49,36 @@ def _concatenate(k: Kernel, joined: Concatenation, epilogue: Epilogue) -> None:
                 start = simplify(start + part.shape[joined.axis])
 
 
-def _convolve(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
-    if depthwise.applies(conv):
-        depthwise.convolution(k, conv, epilogue)
-    elif k.is_constant(conv.weight) and (
-        plan := winograd.choose(conv, epilogue.anchor.shape, k.target)
-    ):
-        winograd.convolution(k, plan, epilogue)
-    else:
-        contraction.direct_convolution(k, conv, epilogue)
+def _anchors(output: Tensor) -> list[Computed]:
+    """The tensors that a template can compute, producers first."""
+    return [
+        tensor
+        for tensor in dependencies([output])
+        if isinstance(tensor, Computed)
+        and isinstance(tensor.structure, MatrixProduct | Convolution | Concatenation)
+        and all(each.dtype == "float32" for each in (tensor, *tensor.input_tensors))
+        and not any(proves(axis.length == 0) for axis in (*tensor.axis, *tensor.reduce_axis))
+    ]
 
 
-_TEMPLATES = {
-    MatrixProduct: contraction.matrix_product,
-    Convolution: _convolve,
-    Concatenation: _concatenate,
-}
-
-
-def _find_anchor(output: Tensor) -> Computed | None:
-    for tensor in dependencies([output]):
-        if isinstance(tensor, Computed) and type(tensor.structure) in _TEMPLATES:
-            is_float32 = all(t.dtype == "float32" for t in (tensor, *tensor.input_tensors))
-            is_empty = any(proves(axis.length == 0) for axis in (*tensor.axis, *tensor.reduce_axis))
-            return tensor if is_float32 and not is_empty else None
-    return None
+def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> None:
+    shape = epilogue.anchor.shape
+    match [anchor.structure for anchor in anchors]:
+        case [Convolution(), Convolution() as conv]:
+            expansion.expand_then_filter(k, anchors[0], conv, epilogue)
+        case [Convolution() as conv] if depthwise.applies(conv):
+            depthwise.convolution(k, conv, epilogue)
+        case [Convolution() as conv]:
+            if k.is_constant(conv.weight) and (plan := winograd.choose(conv, shape, k.target)):
+                winograd.convolution(k, plan, epilogue)
+            else:
+                contraction.contract(k, contraction.convolution_problem(k, conv, shape), epilogue)
+        case [MatrixProduct() as operands]:
+            contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
+        case [joined]:
+            _concatenate(k, joined, epilogue)
+        case _:
+            raise AssertionError("fusion made a group that no template takes")
 
 
 def lower_kernel(
@@ -87,8 +92,8 @@ def lower_kernel(
     k.bind_views(output)
     result = Var("out", HANDLE)
     out = Buffer(result, output.dtype, output.shape)
-    if anchor := _find_anchor(output):
-        _TEMPLATES[type(anchor.structure)](k, anchor.structure, Epilogue(k, anchor, output, out))  # type: ignore[operator]
+    if anchors := _anchors(output):
+        _write_template(k, anchors, Epilogue(k, anchors[-1], output, Strided.of(out)))
     else:
         k.compute(output, out)
     body = k.finish()

@@ -13,7 +13,7 @@ from tvm.tir.stmt import Buffer, Store
 from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cpu.generic import is_costly
 from tvm.topi.cpu.interleave import part, side_by_side
-from tvm.topi.cpu.kernel import Kernel
+from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.shape import Transposed
 
 Indices = Sequence[Size]
@@ -27,7 +27,7 @@ class Epilogue:
     passes through, so any one path from the anchor says where an element ends up.
     """
 
-    def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Buffer) -> None:
+    def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Strided) -> None:
         self.k, self.anchor, self.output, self.out = k, anchor, output, out
         self._path: list[Computed] = [anchor]
         for tensor in dependencies([output], k.buffers):
@@ -51,7 +51,7 @@ class Epilogue:
         place = self._destination([*indices[:-1], indices[-1] + lane])
         stand_in = apply("anchor", (lane,), value.dtype)
         result = self.k.element(self.output, place, {self.anchor: stand_in})
-        scalar = Store(self.out.data, as_expr(self.out.position(place), INDEX), result)
+        scalar = Store(self.out.memory.data, as_expr(self.out.position(place), INDEX), result)
         (vector,) = Vectorizer(lane, mask, {stand_in: self.k.let(value)}).block((scalar,))
         assert isinstance(vector, Store)
         return vector
@@ -80,11 +80,12 @@ class Epilogue:
     def store_tile(
         self,
         rows: Sequence[Sequence[PrimExpr]],
-        start: Callable[[Size], Indices],
+        leading: Callable[[Size], Indices],
+        first: Size,
         mask: PrimExpr | None = None,
         count: Size | None = None,
     ) -> None:
-        """The first `count` of `rows`. Row i is consecutive vectors from the indices `start(i)` on.
+        """The first `count` of `rows`. Row i is consecutive vectors from `[*leading(i), first]` on.
 
         They go straight from registers if that takes little code, and otherwise through a loop.
         """
@@ -92,8 +93,8 @@ class Epilogue:
         count = len(rows) if count is None else count
 
         def places(row: Size) -> list[Indices]:
-            *leading, first = start(row)
-            return [[*leading, first + j * lanes] for j in columns]
+            indices = leading(row)
+            return [[*indices, first + j * lanes] for j in columns]
 
         if not self.is_costly and isinstance(count, int):
             for i in range(count):

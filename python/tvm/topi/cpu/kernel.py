@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import attrs
 
-from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, ravel, same, unravel
+from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, same, unravel
 from tvm.ir.intrinsics import ramp
 from tvm.ir.scalar import (
     HANDLE,
@@ -16,7 +16,6 @@ from tvm.ir.scalar import (
     PrimExpr,
     Size,
     Var,
-    apply,
     as_expr,
     splat,
     substitute,
@@ -26,10 +25,9 @@ from tvm.te.evaluate import Reshaped
 from tvm.te.lower import Lowering
 from tvm.te.tensor import Axis, Computed, Tensor, dependencies, inline, replace_reads
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import Buffer, ForKind, Store
+from tvm.tir.stmt import Buffer, ForKind, load
 from tvm.tir.vectorize import Vectorizer
-from tvm.topi.cpu.generic import is_costly, schedule_generic
-from tvm.topi.shape import Transposed
+from tvm.topi.cpu.generic import schedule_generic
 
 PARALLEL_CYCLES = 4000  # About what two trips through the pool cost.
 
@@ -40,6 +38,13 @@ class Strided:
 
     memory: Buffer
     position: Callable[[Sequence[Size]], Size]
+
+    @staticmethod
+    def of(buffer: Buffer) -> Strided:
+        return Strided(buffer, buffer.position)
+
+    def vector(self, indices: Sequence[Size], lanes: int, mask: PrimExpr | None) -> PrimExpr:
+        return load(self.memory.data, self.position(indices), self.memory.dtype, lanes, mask)
 
 
 class Kernel(Builder):
@@ -94,14 +99,14 @@ class Kernel(Builder):
     ) -> PrimExpr:
         """One element, in terms of loads. A `special` tensor is replaced by the given expression."""
 
-        def load(read: Apply) -> PrimExpr:
+        def fetch(read: Apply) -> PrimExpr:
             return (
                 special[read.detail]
                 if read.detail in special
                 else self.buffers[read.detail][read.args]
             )
 
-        return replace_reads(inline(tensor[indices], self.buffers.keys() | special.keys()), load)
+        return replace_reads(inline(tensor[indices], self.buffers.keys() | special.keys()), fetch)
 
     def strided(self, tensor: Tensor, linear_axes: int = 1) -> Strided:
         """Read in place if the last `linear_axes` have fixed strides; otherwise make a copy."""
@@ -114,8 +119,7 @@ class Kernel(Builder):
                         Buffer(pointer, tensor.dtype),
                         lambda i: canonical(substitute(index, dict(zip(axes, i, strict=True)))),
                     )
-        buffer = self.materialize(tensor)
-        return Strided(buffer, buffer.position)
+        return Strided.of(self.materialize(tensor))
 
     @contextmanager
     def tasks(self, extents: Sequence[Size], cycles: Size) -> Iterator[list[Size]]:

@@ -14,7 +14,7 @@ import attrs
 
 from tvm.ir.arith import ceil_div, ravel, same, simplify
 from tvm.ir.intrinsics import fma
-from tvm.ir.scalar import PrimExpr, Size, const, maximum, minimum, splat
+from tvm.ir.scalar import PrimExpr, Size, const, minimum, splat
 from tvm.target.target import Target
 from tvm.te.tensor import Tensor, compute
 from tvm.tir.builder import Builder
@@ -53,9 +53,9 @@ class Tiling:
     lanes: int
 
     @staticmethod
-    def choose(rows: Size, columns: Size, target: Target) -> Tiling:
+    def choose(rows: Size, columns: Size, target: Target, min_lanes: int = 4) -> Tiling:
         lanes = target.vector_bytes // FLOAT_BYTES
-        while lanes > 4 and estimate(columns) <= lanes // 2:
+        while lanes > min_lanes and estimate(columns) <= lanes // 2:
             lanes //= 2
         options = []
         for vectors in range(1, 9):
