@@ -6,7 +6,9 @@ import numpy as np
 from onnx_models import (
     Node,
     Weight,
+    assert_close,
     bools,
+    compile_model,
     fixed_and_unknown,
     floats,
     ints,
@@ -69,9 +71,13 @@ ROWS = {
     "l1-norm": node("LpNormalization", X, p=1, axis=1),
     "l2-norm-of-zeros": node("LpNormalization", np.array([[0, 0], [3, 4]], "f")),
     "lrn": node("LRN", floats(2, 6, 3, 4), size=3, alpha=0.5),
+    "lrn-float16": node("LRN", (floats(1, 5, 2, 2) * 400).astype("float16"), size=3),
     "attention": node("Attention", Q, K, V, opset=23),
     "attention-boolean-mask": node("Attention", Q, K, V, MASK, scale=0.2, opset=23),
     "attention-added-mask": node("Attention", Q, K, V, floats(2, 1, 5, 7), softcap=2.0, opset=23),
+    "attention-hidden-row": node(
+        "Attention", Q, K, V, MASK & (np.arange(5) != 2)[:, None], opset=23
+    ),
     "attention-causal": node("Attention", Q, K, V, is_causal=1, opset=23),
     "attention-joined-heads": node(
         "Attention", X, floats(2, 3, 10), floats(2, 3, 6), q_num_heads=4, kv_num_heads=2, opset=23
@@ -83,3 +89,12 @@ ROWS = {
 @table(ROWS)
 def test_node(row: Node, dynamic: bool) -> None:
     row.check(dynamic)
+
+
+def test_gemm_keeps_leading_axes() -> None:
+    """Opset 29 allows them. NumPy gives the answer."""
+    b = weight(6, 5)
+    model, feed = node("Gemm", X, b, transA=1).build()
+    module = compile_model(model)
+    module.run(**feed)
+    assert_close(module.get_output(0).numpy(), X.swapaxes(1, 2) @ b.array)

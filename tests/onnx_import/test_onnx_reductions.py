@@ -34,6 +34,7 @@ ROWS = {
     "sum-of-specials": node("ReduceSum", SPECIAL.reshape(6, 2), [1]),
     "log-sum-exp-of-large": node("ReduceLogSumExp", X * 300, [2]),
     "l2-float16": node("ReduceL2", (X * 300).astype("float16"), [2]),
+    "log-sum-exp-float16": node("ReduceLogSumExp", np.zeros(70_000, "float16")),
     "argmax": node("ArgMax", X, axis=-1, keepdims=0),
     "argmin": node("ArgMin", X, opset=11),
     "argmax-first-tie": node("ArgMax", TIES, axis=1),

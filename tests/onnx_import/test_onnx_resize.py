@@ -51,6 +51,7 @@ ROWS = {
     "nearest-sizes": sized(X, [2, 3, 13, 4], "asymmetric", nearest_mode="floor"),
     "nearest-integers": scaled(ints(1, 2, 3, 4, dtype="int32"), [1, 1, 2, 2]),
     "nearest-channels": scaled(X, [1, 2, 2, 2]),
+    "nearest-empty": scaled(floats(1, 2, 0, 3), [1, 1, 2, 2], "asymmetric", nearest_mode="floor"),
     "nearest-vector": sized(floats(5), [8]),
     "linear-to-one-pixel": sized(X, [2, 3, 1, 9], "pytorch_half_pixel", mode="linear"),
     "corners-to-one-pixel": sized(X, [2, 3, 1, 9], "align_corners", mode="linear"),
@@ -100,6 +101,11 @@ def test_keeping_the_aspect_ratio(policy: str) -> None:
     sized(X, [8, 8], axes=[2, 3], mode="linear", keep_aspect_ratio_policy=policy).check()
 
 
+def test_nan_stays_in_its_sample_when_the_batch_size_is_unknown() -> None:
+    data = np.stack([X[0], np.full_like(X[0], np.nan)])
+    sized(data, [2, 3, 9, 9], mode="linear").check(dynamic=True)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_resize_to_the_size_of_another_input(mode: str) -> None:
     g = Graph(dynamic=True)
@@ -132,7 +138,7 @@ def test_resize_to_the_size_of_another_input(mode: str) -> None:
             id="trilinear",
         ),
         pytest.param(
-            lambda x: relay.op.image.resize2d(x, (4, 9), layout="NHWC"),
+            lambda x: relay.image.resize2d(x, (4, 9), layout="NHWC"),
             sized(X, [2, 4, 9, 7], mode="linear"),
             id="resize2d",
         ),

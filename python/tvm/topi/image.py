@@ -97,7 +97,7 @@ class _ResizedAxis:
         return maximum(minimum(position, self.old - 1), 0)
 
     def nearest(self, output: Size, rounding: str) -> Size:
-        factor = simplify(self.new // self.old)
+        factor = 0 if same(self.old, 0) else simplify(self.new // self.old)
         repeats = self.mode == "asymmetric" and rounding in ("", "floor")
         if repeats and isinstance(factor, int) and factor > 0 and self.is_scaled_by(factor):
             return output // factor
