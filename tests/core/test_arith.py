@@ -3,6 +3,8 @@
 import math
 import operator
 import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -97,7 +99,7 @@ def test_what_is_proved_holds(seed):
 @pytest.mark.parametrize(("expr", "expected"), [
     ((A * 6 + B) // 6, A), ((A * 6 + B) % 6, B), ((A * N + C) // N, A), ((A * N + C) % N, C),
     ((M * 12 + B) // 24, M // 2), (M // 2 // 3, M // 6), (M % 12 % 4, M % 4), (N + M - N, M),
-    (minimum(A, 4), A), (maximum(N, 0), N), (N * M, M * N), (M // 4 * 4 + M % 4 - M // 4 * 4, M % 4),
+    (minimum(A, 4), A), (maximum(N, 0), N), (N * M, M * N), (M // 24 * 6 + M // 4 % 6, M // 4),
     (N.astype("int32").astype("int64"), N), (arith.broadcast_size(N, 1, N), N),
     (arith.broadcast_size(arith.broadcast_size(N, M), N), arith.broadcast_size(M, N)),
 ], ids=str)  # fmt: skip
@@ -159,6 +161,27 @@ def test_a_fraction_beside_an_integer_is_not_truncated(half):
 def test_python_cannot_read_a_run_time_value(convert):
     with pytest.raises(TypeError, match="not known until run time"):
         convert(N < 3)
+
+
+def test_threads_agree_on_each_node():
+    def build(_):
+        return [arith.simplify(N * i + M) for i in range(2000)]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            first, *others = pool.map(build, range(4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert all(all(map(operator.is_, first, other)) for other in others)
+
+
+def test_a_heavily_shared_expression_prints_in_part():
+    expr = N
+    for _ in range(60):
+        expr = minimum(expr, expr - 1)
+    assert "..." in str(expr)
 
 
 def test_a_condition_is_proved_refused_or_kept():

@@ -163,7 +163,8 @@ def test_an_operation_refuses_the_wrong_type(rule, dtype):
     ("add", np.add, "int8"), ("add", np.add, "bool"), ("mul", np.multiply, "int64"),
     ("min", np.minimum, "uint8"), ("max", np.maximum, "int16"), ("max", np.maximum, "uint64"),
     ("min", np.minimum, "float32"), ("max", np.maximum, "float64"), ("max", np.maximum, "float16"),
-    ("and", np.bitwise_and, "bool"), ("or", np.bitwise_or, "bool"), ("and", np.bitwise_and, "int32"),
+    ("and", np.bitwise_and, "bool"), ("or", np.bitwise_or, "bool"),
+    ("and", np.bitwise_and, "int32"),
 ])  # fmt: skip
 def test_reductions(combiner, numpy, dtype, vectorized):
     data = np.random.default_rng(0).choice(samples(dtype), (40, 7))

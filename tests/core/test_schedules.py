@@ -227,6 +227,13 @@ def test_a_reduction_whose_range_depends_on_the_output():
         tvm.build(s, [x, y])
 
 
+def test_a_chain_deeper_than_the_stack():
+    y = te.placeholder(4)
+    for _ in range(1200):
+        y = te.compute(4, lambda i, source=y: source[i] + 1)
+    assert len(te.create_schedule(y).stages) == 1200
+
+
 def test_lowered_loops_print():
     x = te.placeholder(10, name="x")
     y = te.compute(10, lambda i: x[i] + 1, "y")

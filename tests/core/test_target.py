@@ -26,7 +26,8 @@ ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
     (f"{X86} -mcpu=cascadelake -mattr=-avx512f", "x86_64", 32, 16),
     ("llvm -mtriple=aarch64-linux-gnu -mattr=+neon", "aarch64", 16, 32),
     ("llvm -mtriple=arm64-unknown-linux-gnu -mcpu=neoverse-n1", "aarch64", 16, 32),
-    ({"kind": "llvm", "mtriple": "x86_64", "mcpu": "generic", "mattr": ["+avx2"]}, "x86_64", 32, 16),
+    ({"kind": "llvm", "mtriple": "x86_64", "mcpu": "generic", "mattr": ["+avx2"]},
+     "x86_64", 32, 16),
 ], ids=str)  # fmt: skip
 def test_parsing(text, arch, vector_bytes, registers):
     for target in (Target(text), Target(str(Target(text))), Target(Target(text))):

@@ -36,20 +36,20 @@ def check(data, weight, options, name="avx2", unknown=(), activation=relu, const
 
 @pytest.mark.parametrize("unknown", [(), (0, 2, 3)], ids=["fixed", "unknown"])
 @pytest.mark.parametrize(("data", "weight", "options", "is_winograd"), [
-    pytest.param((1, 32, 30, 27), (48, 32, 3, 3), {"padding": 1}, True, id="shared-patches"),
-    pytest.param((2, 37, 45, 41), (43, 37, 3, 3), {"padding": (0, 2, 1, 0)}, True, id="private-patches"),
-    pytest.param((1, 24, 21, 22), (32, 24, 5, 5), {"padding": 2}, True, id="5x5"),
-    pytest.param((1, 96, 47, 48), (96, 96, 3, 3), {"padding": 1, "strides": 2}, True, id="strided"),
-    pytest.param((1, 3, 101, 96), (64, 3, 7, 7), {"padding": 3, "strides": 2}, True, id="stem"),
-    pytest.param((1, 128, 17, 17), (128, 128, 1, 3), {"padding": (0, 1, 0, 1)}, True, id="1x3"),
-    pytest.param((2, 19, 9, 7), (21, 19, 1, 1), {}, False, id="pointwise"),
-    pytest.param((1, 8, 15, 15), (16, 8, 3, 3), {"dilation": 2, "padding": 2}, False, id="dilated"),
-    pytest.param((1, 3, 32, 32), (40, 3, 8, 8), {"strides": 8}, False, id="patches"),
-    pytest.param((1, 24, 9, 9), (36, 4, 3, 3), {"groups": 6, "padding": 1}, False, id="grouped"),
-    pytest.param((1, 5, 9, 9), (10, 1, 3, 3), {"groups": 5}, False, id="multiplier"),
-    pytest.param((2, 43, 19, 23), (43, 1, 3, 3), {"groups": 43, "padding": 1}, False, id="depthwise"),
-    pytest.param((1, 32, 70, 70), (32, 1, 5, 5), {"groups": 32, "padding": 2, "strides": 2}, False, id="depthwise-strided"),
-    pytest.param((1, 8, 5, 60), (8, 1, 3, 3), {"groups": 8, "padding": 30, "dilation": 30}, False, id="depthwise-all-edges"),
+    ((1, 32, 30, 27), (48, 32, 3, 3), {"padding": 1}, True),  # shared-patches
+    ((2, 37, 45, 41), (43, 37, 3, 3), {"padding": (0, 2, 1, 0)}, True),  # private-patches
+    ((1, 24, 21, 22), (32, 24, 5, 5), {"padding": 2}, True),  # 5x5
+    ((1, 96, 47, 48), (96, 96, 3, 3), {"padding": 1, "strides": 2}, True),  # strided
+    ((1, 3, 101, 96), (64, 3, 7, 7), {"padding": 3, "strides": 2}, True),  # stem
+    ((1, 128, 17, 17), (128, 128, 1, 3), {"padding": (0, 1, 0, 1)}, True),  # 1x3
+    ((2, 19, 9, 7), (21, 19, 1, 1), {}, False),  # pointwise
+    ((1, 8, 15, 15), (16, 8, 3, 3), {"dilation": 2, "padding": 2}, False),  # dilated
+    ((1, 3, 32, 32), (40, 3, 8, 8), {"strides": 8}, False),  # patches
+    ((1, 24, 9, 9), (36, 4, 3, 3), {"groups": 6, "padding": 1}, False),  # grouped
+    ((1, 5, 9, 9), (10, 1, 3, 3), {"groups": 5}, False),  # multiplier
+    ((2, 43, 19, 23), (43, 1, 3, 3), {"groups": 43, "padding": 1}, False),  # depthwise
+    ((1, 32, 70, 70), (32, 1, 5, 5), {"groups": 32, "padding": 2, "strides": 2}, False),
+    ((1, 8, 5, 60), (8, 1, 3, 3), {"groups": 8, "padding": 30, "dilation": 30}, False),
 ])  # fmt: skip
 def test_two_dimensions(data, weight, options, is_winograd, unknown):
     loops = check(data, weight, options, unknown=unknown)

@@ -81,6 +81,11 @@ def test_outputs_of_every_kind(opt_level):
             model.get_output(index).view[...] = 0
 
 
+def test_a_module_needs_a_main_function():
+    with pytest.raises(ModelError, match='"main"'):
+        relay.build(tvm.IRModule({"other": -X}))
+
+
 def test_no_outputs_and_no_inputs():
     assert outputs(instance(relay.Tuple([]))) == []
 

@@ -82,7 +82,8 @@ def first(x, y):
     (function(first, relay.Any()), function(first, relay.Any()), True),
     (function(first, relay.Any()), function(first, N), False),
     (function(lambda x, y: -x + -x), function(lambda x, y: (z := -x) + z), False),
-    (function(lambda x, y: relay.clip(x, 0.0, 1)), function(lambda x, y: relay.clip(x, -0.0, 1)), False),
+    (function(lambda x, y: relay.clip(x, 0.0, 1)),
+     function(lambda x, y: relay.clip(x, -0.0, 1)), False),
     (function(lambda x, y: relay.sum(x, [0])), function(lambda x, y: relay.sum(x, (0,))), True),
     (relay.const([1.0, np.nan]), relay.const([1.0, np.nan]), True),
     (relay.const(np.zeros((2, 3))), relay.const(np.zeros((3, 2))), False),
@@ -116,6 +117,7 @@ def test_types_and_attributes_compare_symbolic_sizes(a, b, equal):
     (lambda: var(2) + var(3), ShapeError, r"op add\n.*\n.*float32\[2\] and float32\[3\]"),
     (lambda: var(2) + var(2, dtype="int32"), DTypeError, "op add"),
     (lambda: var(2) + 1, TypeError, "see relay.const"),
+    (lambda: var(2.5), TypeError, "a whole number, not 2.5"),
     (lambda: var(-2), ShapeError, "zero or more"),
     (lambda: -relay.var("x"), ModelError, '"x" has no type'),
     (lambda: -relay.Tuple([var(2)]), DTypeError, "op negative"),
@@ -130,6 +132,12 @@ def test_types_and_attributes_compare_symbolic_sizes(a, b, equal):
 def test_a_badly_typed_graph_is_refused(make, error, message):
     with pytest.raises(error, match=message):
         transform.InferType()(module(make()))
+
+
+def test_a_module_makes_functions_of_expressions():
+    mod = module(relay.split(var(2), 2))
+    mod["other"] = -var(2)
+    assert [len(function.params) for function in mod.functions.values()] == [1, 1]
 
 
 def test_walks_enter_called_functions():

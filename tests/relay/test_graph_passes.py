@@ -60,6 +60,8 @@ def test_batch_norm_matches_its_formula():
     "more-axes": (nn.dense(X, weight(4, 6)) * weight(1, 1, 4), "nn.dense multiply"),
     "one-channel": (nn.dense(X, weight(1, 6)) * weight(4), "nn.dense multiply"),
     "zero": (conv() * const(0.0), "nn.conv2d multiply"),
+    "overflow": (nn.dense(X * const(0.0), const([[1e30] * 6])) * const(1e10),
+                 "multiply nn.dense multiply"),
     "shared": (shared(conv(), lambda y: y * const(2.0) - y), "nn.conv2d multiply subtract"),
     "dropout": (nn.dropout(conv()) * const(3.0), "nn.conv2d"),
     "rounding-trick": (X + const(2.0**23) + const(-(2.0**23)), "add add"),
@@ -117,7 +119,8 @@ BORDER = [(0, 0), (0, 0), (1, 2), (3, 0)]
 
 @cases({
     "inverse-transposes": (relay.transpose(relay.transpose(X)), ""),
-    "transposes": (relay.transpose(relay.transpose(IMAGE, [0, 2, 3, 1]), [1, 0, -1, 2]), "transpose"),
+    "transposes": (relay.transpose(relay.transpose(IMAGE, [0, 2, 3, 1]), [1, 0, -1, 2]),
+                   "transpose"),
     "unit-transpose": (relay.transpose(relay.expand_dims(X, 0), [1, 0, 2]), "reshape"),
     "reshapes": (relay.reshape(relay.reshape(X, [-1]), [4, 6]), ""),
     "times-one": (const(1.0) * X / const(1.0), ""),
@@ -227,19 +230,40 @@ def size(x, axis):
 def test_a_known_shape_makes_a_call_static():
     graph = relay.reshape(X, relay.concatenate([size(X, 1), size(X, 0)], 0))
     result = after(graph, transform.DynamicToStatic())
-    assert (names(graph).split()[-1], names(result), result.shape) == ("dyn.reshape", "reshape", (6, 4))
+    assert (names(graph).split()[-1], names(result), result.shape) == (
+        "dyn.reshape",
+        "reshape",
+        (6, 4),
+    )
 
 
 @pytest.mark.parametrize("rows", [
     pytest.param(size(UNSIZED, 0), id="take"),
     pytest.param(relay.split(relay.shape_of(UNSIZED, "int64"), 2)[0], id="split"),
-    pytest.param(relay.strided_slice(relay.shape_of(UNSIZED), [0], [1]).astype("int64"), id="int32"),
+    pytest.param(relay.strided_slice(relay.shape_of(UNSIZED), [0], [1]).astype("int64"), id="cast"),
 ])  # fmt: skip
 def test_shape_arithmetic_disappears(rows):
-    graph = relay.reshape(UNSIZED, relay.concatenate([rows * const(2, "int64"), const([3], "int64")], 0))
+    graph = relay.reshape(
+        UNSIZED, relay.concatenate([rows * const(2, "int64"), const([3], "int64")], 0)
+    )
     result = after(graph, transform.SymbolicShapes())
     assert (names(result), str(result.checked_type)) == ("reshape", "Tensor[(x_0 * 2, 3), float32]")
     assert_close(outputs(instance(graph), x=random(5, 6)), [random(5, 6).reshape(10, 3)])
+
+
+def test_long_shape_arithmetic_is_left_to_kernels():
+    graph, expected = size(UNSIZED, 0), 5
+    for _ in range(300):
+        graph = relay.floor_mod(graph * graph + graph, const(1009, "int64"))
+        expected = (expected * expected + expected) % 1009
+    assert outputs(instance(graph), x=random(5, 6))[0] == expected
+
+
+def test_nested_slices_of_an_unknown_size():
+    graph = UNSIZED
+    for _ in range(20):
+        graph = relay.strided_slice(graph, [1], [-1])
+    assert_close(outputs(instance(graph), x=random(50, 6)), [random(50, 6)[20:-20]])
 
 
 def test_optimizing_twice_changes_nothing():

@@ -7,9 +7,9 @@ from graph_helpers import module, names
 
 import tvm
 from tvm import relay
+from tvm.ir.transform import PassContext, Sequential, module_pass
 from tvm.relay import transform
 from tvm.relay.transform.base import Rules
-from tvm.ir.transform import PassContext, Sequential, module_pass
 
 X = relay.var("x", shape=(2,))
 

@@ -20,7 +20,9 @@ def random_step(rng, values):
     """One more (expression, array), computed from `values`. All have four axes."""
     x, a = rng.choice(values[-3:])
     axis, order = rng.randrange(4), rng.sample(range(4), 4)
-    y, b = rng.choice([v for v in values if all(map(lambda n, m: m in (1, n), a.shape, v[1].shape))])
+    y, b = rng.choice(
+        [v for v in values if all(map(lambda n, m: m in (1, n), a.shape, v[1].shape))]
+    )
     z, c = rng.choice([v for v in values if v[1].shape == a.shape])
     vector = random(a.shape[axis], *[1] * (3 - axis))
     kernel, matrix = random(rng.randint(1, 9), a.shape[1], 3, 3) / 4, random(5, a.shape[3]) / 2

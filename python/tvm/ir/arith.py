@@ -34,7 +34,9 @@ ZERO = Polynomial()
 def simplify(size: Size) -> Size:
     """The canonical form of a size or an index: a Python int when it is constant."""
     if not isinstance(size, PrimExpr):
-        return int(size)
+        if (whole := int(size)) != size:
+            raise TypeError(f"a size is a whole number, not {size!r}")
+        return whole
     result = canonical(cast(size, INDEX))
     return int(result) if isinstance(result, Const) else result
 
@@ -241,6 +243,14 @@ def _is_nonnegative(atom: PrimExpr) -> bool:
 
 def _bounds(atom: PrimExpr, upper: bool) -> list[Polynomial]:
     """Bounds on one side of an atom, in terms of older or simpler atoms."""
+    side = "upper" if upper else "lower"
+    if side not in atom.facts:
+        atom.facts[side] = _find_bounds(atom, upper)
+    bounds: list[Polynomial] = atom.facts[side]
+    return bounds
+
+
+def _find_bounds(atom: PrimExpr, upper: bool) -> list[Polynomial]:
     match atom:
         case Var(extent=extent) if upper:
             return [] if extent is None else [polynomial(as_expr(extent, INDEX)) - 1]

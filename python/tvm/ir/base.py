@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
 from tvm.ir import scalar
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -49,6 +51,24 @@ class Binder(Node):
     """A variable. Two are structurally equal when they are bound in the same place."""
 
     __slots__ = ()
+
+
+def dependency_order(
+    roots: Sequence[T],
+    children: Callable[[T], Sequence[T]],
+    skip: Callable[[T], bool] = lambda _: False,
+) -> Iterator[T]:
+    """Each node once, after its children, without recursion. `skip` keeps nodes out."""
+    seen: set[T] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, is_expanded = stack.pop()
+        if is_expanded:
+            yield node
+        elif node not in seen and not skip(node):
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((child, False) for child in reversed(children(node)))
 
 
 def _freeze(value: Any) -> Any:
@@ -119,6 +139,7 @@ def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[
             numbers[id(item)] = len(numbers)
             yield ("size", item.dtype if map_sizes else item.serial)
         elif isinstance(item, scalar.Apply):
+            numbers[id(item)] = len(numbers)
             stack.append((item.op, item.dtype, item.args))
         elif isinstance(item, scalar.Const):
             stack.append((item.dtype, item.value))

@@ -11,18 +11,22 @@ import attrs
 
 from tvm.error import ShapeError
 from tvm.ir.arith import canonical, simplify
+from tvm.ir.base import Node
 from tvm.ir.scalar import Const, Operand, PrimExpr, as_expr
 from tvm.runtime.abi import ERROR_SIZES
 
 
 @attrs.frozen(eq=False)
-class Guard:
+class Guard(Node):
     """`{0}` in `expected` or `got` stands for `sizes[0]`."""
 
     condition: PrimExpr
     expected: str
     got: str
     sizes: tuple[PrimExpr, ...]
+
+    def structure(self) -> Sequence[Any]:
+        return [self.condition]
 
     def error(self) -> ShapeError:
         return ShapeError(self.expected.format(*self.sizes), self.got.format(*self.sizes))

@@ -28,13 +28,13 @@ class IRModule(Node):
     def __init__(
         self, functions: Mapping[Any, Any] | None = None, attrs: Mapping[str, Any] | None = None
     ) -> None:
-        self._functions = {_name(key): value for key, value in (functions or {}).items()}
+        self._functions = {_name(key): f.as_function() for key, f in (functions or {}).items()}
         self.attrs = Attrs(attrs)
 
     @staticmethod
     def from_expr(expr: Any, functions: Mapping[Any, Any] | None = None) -> IRModule:
         """A module whose `main` is `expr`, with its free variables as parameters."""
-        return IRModule({**(functions or {}), "main": expr.as_function()})
+        return IRModule({**(functions or {}), "main": expr})
 
     @property
     def functions(self) -> dict[GlobalVar, Any]:
@@ -44,7 +44,7 @@ class IRModule(Node):
         return self._functions[_name(key)]
 
     def __setitem__(self, key: GlobalVar | str, function: Any) -> None:
-        self._functions[_name(key)] = function
+        self._functions[_name(key)] = function.as_function()
 
     def __contains__(self, key: GlobalVar | str) -> bool:
         return _name(key) in self._functions

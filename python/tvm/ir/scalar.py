@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache, reduce
@@ -40,7 +41,7 @@ def itemsize(dtype: str) -> int:
 
 def _operator(op: str, reflected: bool = False) -> Callable[[PrimExpr, Operand], PrimExpr]:
     def method(self: PrimExpr, other: Operand) -> PrimExpr:
-        if not isinstance(other, PrimExpr | int | float | np.number):
+        if not isinstance(other, PrimExpr | int | float | np.generic):
             return NotImplemented
         return binary(op, other, self) if reflected else binary(op, self, other)
 
@@ -140,6 +141,7 @@ class Apply(PrimExpr):
 
 EFFECTS = frozenset({"read", "reduce", "load", "extern", "atomic", "checked"})
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+_interning = threading.Lock()  # Threads that compile at once must agree on each node.
 _constants: weakref.WeakValueDictionary[Hashable, Const] = weakref.WeakValueDictionary()
 _applications: weakref.WeakValueDictionary[Hashable, Apply] = weakref.WeakValueDictionary()
 
@@ -159,9 +161,11 @@ def const(value: Any, dtype: str | None = None) -> Const:
         value = (int(value) - lowest) % span + lowest
     key = (dtype, repr(value))
     if (node := _constants.get(key)) is None:
-        node = _constants[key] = Const()
+        node = Const()
         node.value, node.dtype, node.lanes = value, dtype, 1
         node.pure, node.variables, node.facts = True, frozenset(), {}
+        with _interning:
+            node = _constants.setdefault(key, node)
     return node
 
 
@@ -175,11 +179,13 @@ def apply(
     """The one node for this operation, with no folding."""
     key = (op, dtype, lanes, detail, *map(id, args))
     if (node := _applications.get(key)) is None:
-        node = _applications[key] = Apply()
+        node = Apply()
         node.op, node.args, node.detail, node.dtype, node.lanes = op, args, detail, dtype, lanes
         node.pure = op not in EFFECTS and all(arg.pure for arg in args)
         node.variables = frozenset().union(*[arg.variables for arg in args])
         node.facts = {}
+        with _interning:
+            node = _applications.setdefault(key, node)
     return node
 
 
@@ -370,6 +376,7 @@ def applications(expr: PrimExpr) -> Iterator[Apply]:
             stack.extend(reversed(node.args))
 
 
+MAX_SHOWN = 2000
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%"},
     **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
@@ -378,7 +385,12 @@ _INFIX = {
 
 
 def show(expr: PrimExpr, name: Callable[[Var], str] = lambda var: var.name) -> str:
+    """Shared parts are written out each time, so a text that grows too long is cut short."""
+    shown = itertools.count()
+
     def text(node: PrimExpr, nested: bool = False) -> str:
+        if next(shown) > MAX_SHOWN:
+            return "..."
         match node:
             case Var():
                 return name(node)

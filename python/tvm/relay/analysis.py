@@ -6,22 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import overload
 
+from tvm.ir.base import dependency_order
 from tvm.ir.module import IRModule
 from tvm.relay.expr import Call, Expr, Function, Tuple, TupleGetItem, Var, spanning
 
 
 def post_order(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
     """Each node once, after its children. Nodes that `skip` accepts are not entered."""
-    seen: set[Expr] = set()
-    stack = [(root, False)]
-    while stack:
-        node, is_expanded = stack.pop()
-        if is_expanded:
-            yield node
-        elif node not in seen and not skip(node):
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((child, False) for child in reversed(node.children))
+    return dependency_order([root], lambda node: node.children, skip)
 
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:

@@ -55,13 +55,10 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
         if counts[name] > 1:
             raise ModelError(f'two parameters have the name "{name}"')
         param, array, where = by_name[name], as_numpy(value), f'parameter "{name}"'
-        binds[param] = Constant(
-            array if param.type_annotation is None else convert(array, param.dtype, where)
-        )
-        if param.type_annotation and not compatible(
-            param.type_annotation, binds[param].checked_type
-        ):
-            raise ShapeError(str(param.type_annotation), str(binds[param].checked_type), where)
+        declared = param.type_annotation
+        binds[param] = bound = Constant(convert(array, param.dtype, where) if declared else array)
+        if declared and not compatible(declared, bound.checked_type):
+            raise ShapeError(str(declared), str(bound.checked_type), where)
     return bind(func, binds)
 
 
@@ -69,6 +66,8 @@ def optimize(
     mod: IRModule | Function, target: Any = None, params: Mapping[str, Any] | None = None
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
     """The module as the code generator sees it. Parameters become constants, so none remain."""
+    if isinstance(mod, IRModule) and "main" not in mod:
+        raise ModelError('the module has no function named "main"')
     main = mod["main"] if isinstance(mod, IRModule) else mod.as_function()
     result = IRModule({"main": bind_params_by_name(main, params or {})})
     for step in GRAPH_PASSES:

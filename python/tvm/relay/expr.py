@@ -276,6 +276,9 @@ class TupleWrapper(Sequence[Expr]):
     def astuple(self) -> Expr:
         return self.tuple_value
 
+    def as_function(self) -> Function:
+        return self.tuple_value.as_function()
+
     def __getitem__(self, index: Any) -> Any:
         return TupleGetItem(self.tuple_value, range(self.size)[index])
 

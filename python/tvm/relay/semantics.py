@@ -128,8 +128,14 @@ def _instantiate(signature: _Signature) -> Instance:
         else:
             value = signature.values[str(position)]
             args.append(_unknown_value(kind, unknown) if value is None else value)
-    with collect_guards() as guards:
-        result = signature.op.compute(*args, **signature.attrs)
+    try:
+        with collect_guards() as guards:
+            result = signature.op.compute(*args, **signature.attrs)
+    except AttributeError as error:  # A rule does not check that its tensors are not tuples.
+        for arg, kind in zip(args, signature.types, strict=True):
+            if error.obj is arg and isinstance(kind, TupleType):
+                raise DTypeError("a tensor", str(kind)) from None
+        raise
 
     def type_of(value: Any) -> Type:
         if isinstance(value, list):

@@ -29,12 +29,10 @@ def _type_of(node: Expr) -> Type:
         case Tuple(fields):
             return TupleType(field.checked_type for field in fields)
         case TupleGetItem(value, index):
-            if not isinstance(whole := value.checked_type, TupleType) or not 0 <= index < len(
-                whole.fields
-            ):
-                raise DTypeError(
-                    f"a tuple with a field {index}", str(whole), str(node.span or "TupleGetItem")
-                )
+            whole = value.checked_type
+            if not isinstance(whole, TupleType) or not 0 <= index < len(whole.fields):
+                where = str(node.span or "TupleGetItem")
+                raise DTypeError(f"a tuple with a field {index}", str(whole), where)
             return whole.fields[index]
         case Function(params, body, declared):
             if declared is not None and not compatible(declared, body.checked_type):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
-from tvm.error import ShapeError
+from tvm.error import DTypeError, ShapeError
 from tvm.ir.arith import canonical, proves, simplify
+from tvm.ir.base import dependency_order
 from tvm.ir.intrinsics import identity
 from tvm.ir.scalar import (
     INDEX,
@@ -79,6 +80,10 @@ class Tensor:
             raise ShapeError(f"{self.ndim} indices", str(len(indices)), f"tensor {self.name}")
         return apply("read", tuple(cast(i, INDEX) for i in indices), self.dtype, detail=self)
 
+    def __iter__(self) -> NoReturn:
+        """Otherwise Python would iterate by indexing, without end."""
+        raise DTypeError("a tuple of tensors", f"one tensor, {self.dtype}{list(self.shape)}")
+
     def __call__(self, *indices: Operand) -> PrimExpr:
         return self[indices]
 
@@ -121,7 +126,7 @@ class Extern(Tensor):
 
 
 def _as_shape(shape: Sequence[Size] | Size) -> Sequence[Size]:
-    return shape if isinstance(shape, Sequence) else [shape]
+    return list(shape) if isinstance(shape, Iterable) else [shape]
 
 
 def placeholder(
@@ -205,14 +210,4 @@ def inline(expr: PrimExpr, stored: Container[Tensor]) -> PrimExpr:
 
 def dependencies(outputs: Iterable[Tensor], known: Container[Tensor] = ()) -> list[Tensor]:
     """`outputs` and all that they read, producers first, not looking behind `known` ones."""
-    order: dict[Tensor, None] = {}
-
-    def visit(tensor: Tensor) -> None:
-        if tensor not in order:
-            for source in () if tensor in known else tensor.input_tensors:
-                visit(source)
-            order[tensor] = None
-
-    for output in outputs:
-        visit(output)
-    return list(order)
+    return list(dependency_order(list(outputs), lambda t: () if t in known else t.input_tensors))

@@ -24,7 +24,7 @@ MAX_BYTES = 1 << 46  # Beyond any machine, and small enough that sums of sizes c
 def _estimate(size: Size) -> PrimExpr:
     """`size` in floating point, where a product that is too large does not wrap around."""
     match size:
-        case Apply("add" | "sub" | "mul" | "min" | "max" as op, (a, b)):
+        case Apply("add" | "sub" | "mul" as op, (a, b)):
             return binary(op, _estimate(a), _estimate(b))
         case Apply("floordiv", (a, b)):
             return _estimate(a) / maximum(_estimate(b), 1)

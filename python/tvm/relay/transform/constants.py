@@ -14,32 +14,31 @@ from tvm.te.tensor import dependencies
 
 # A result with this many more elements than its inputs is cheaper to compute than to store.
 MAX_GROWTH = 1 << 16
+READS_ONLY_SHAPE = ("shape_of", "ndarray_size")
 
 
 def fold(node: Expr) -> Expr | None:
     """The constant that `node` is, if its arguments show it."""
-    match node:
-        case Call(str(), args) if node.name in ("shape_of", "ndarray_size") or all(
-            isinstance(x, Constant) for x in flatten(args)
-        ):
-            instance = instantiate(node)
-            pairs = zip(instance.inputs, tensor_arguments(node), strict=True)
-            arrays = {tensor: arg.array for tensor, arg in pairs if isinstance(arg, Constant)}
-            outputs = flatten(instance.result)
-            if not all(isinstance(n, int) for t in dependencies(outputs) for n in t.shape):
-                return None
-            if (
-                sum(math.prod(t.shape) for t in outputs)
-                > sum(a.size for a in arrays.values()) + MAX_GROWTH
-            ):
-                return None
-            try:
-                with blaming(location(node)):
-                    values = [Constant(evaluate(output, arrays)) for output in outputs]
-            except NotEvaluable:
-                return None
-            return Tuple(values) if isinstance(instance.result, list) else values[0]
-    return picked_field(node)
+    if not isinstance(node, Call) or not node.name:
+        return picked_field(node)
+    if node.name not in READS_ONLY_SHAPE:
+        if not all(isinstance(arg, Constant) for arg in flatten(node.args)):
+            return None
+    instance = instantiate(node)
+    pairs = zip(instance.inputs, tensor_arguments(node), strict=True)
+    arrays = {tensor: arg.array for tensor, arg in pairs if isinstance(arg, Constant)}
+    outputs = flatten(instance.result)
+    if not all(isinstance(size, int) for t in dependencies(outputs) for size in t.shape):
+        return None
+    growth = sum(math.prod(t.shape) for t in outputs) - sum(a.size for a in arrays.values())
+    if growth > MAX_GROWTH:
+        return None
+    try:
+        with blaming(location(node)):
+            values = [Constant(evaluate(output, arrays)) for output in outputs]
+    except NotEvaluable:
+        return None
+    return Tuple(values) if isinstance(instance.result, list) else values[0]
 
 
 def FoldConstant(fold_qnn: bool = False) -> Pass:

@@ -1,8 +1,9 @@
 """Group operators into primitive functions, each of which becomes one kernel with one result.
 
-A group has at most one *anchor*, an operator that is not injective. First each anchor takes the
-operators after it that can be applied to a finished element: its epilogue. Then each remaining
+A group is built around one *anchor*, an operator that is not injective. First each anchor takes
+the operators after it that can be applied to a finished element: its epilogue. Then each remaining
 injective operator joins the group that all its users are in, unless that would repeat its work.
+Only a pointwise convolution and the depthwise one after it can share a group.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from tvm.ir.arith import product, proves, same
 from tvm.ir.scalar import Size
 from tvm.ir.transform import Pass, PassContext
 from tvm.ir.type import TupleType
-from tvm.relay.analysis import picked_field, post_order, rebuilt, rewrite
+from tvm.relay.analysis import bind, picked_field, post_order, rebuilt, rewrite
 from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, TupleWrapper, Var
 from tvm.relay.op.registry import OpPattern
 from tvm.relay.semantics import flatten
@@ -53,7 +54,7 @@ def _call(node: Expr) -> Call:
 
 def _pattern(node: Expr) -> OpPattern:
     call = _call(node)
-    return call.op.pattern if call.name else OpPattern.OPAQUE  # type: ignore[no-any-return]
+    return call.op.pattern if call.name else OpPattern.OPAQUE
 
 
 def _size(node: Expr) -> Size:
@@ -68,7 +69,7 @@ def _is_immediate(node: Expr) -> bool:
 
 
 def _is_plain_convolution(node: Expr) -> bool:
-    """Whether it is 2-D, channels-last and in float32, with sizes that are fixed and not zero."""
+    """Whether it is 2-D, channels-last and in float32, with fixed sizes above zero."""
     if not isinstance(node, Call) or node.name != "nn.conv2d":
         return False
     layouts = {node.attrs.data_layout, node.attrs.out_layout or "NHWC"}
@@ -86,11 +87,11 @@ def _filter_shape(convolution: Expr) -> list[int]:
 
 class _Grouping:
     def __init__(self, root: Expr, is_enabled: bool) -> None:
-        self.nodes = [
-            node for node in post_order(root)
-            if isinstance(node, Call | TupleGetItem) and not isinstance(node.checked_type, TupleType)
-        ]  # fmt: skip
-        self.position = {node: position for position, node in enumerate(self.nodes)}
+        computed = (node for node in post_order(root) if isinstance(node, Call | TupleGetItem))
+        self.nodes = [node for node in computed if not isinstance(node.checked_type, TupleType)]
+        self.position: dict[Expr, int] = {
+            node: position for position, node in enumerate(self.nodes)
+        }
         self.results = set(flatten(root))
         self.users: dict[Expr, list[Expr]] = defaultdict(list)
         for node in self.nodes:
@@ -146,7 +147,7 @@ class _Grouping:
         return members[:kept]
 
     def _absorb_expansion(self, node: Expr) -> None:
-        """Join a depthwise convolution with a pointwise one that feeds it more than a cache holds."""
+        """Join a depthwise convolution with a pointwise one whose result outgrows the cache."""
         if not _is_plain_convolution(node) or self.users[source := node.children[0]] != [node]:
             return
         first, *rest = self.members.get(source, [source])
@@ -158,7 +159,8 @@ class _Grouping:
         )
         is_pointwise = window == [1, 1] and 1 < inputs == first.children[0].shape[-1]
         is_large = math.prod(source.shape[1:]) >= MIN_EXPANSION and first.shape == source.shape
-        overlap = (taps[0] - 1) * node.attrs.dilation[0] + 1 - node.attrs.strides[0]
+        attrs = _call(node).attrs
+        overlap = (taps[0] - 1) * attrs.dilation[0] + 1 - attrs.strides[0]
         is_large &= overlap <= MAX_OVERLAP * source.shape[1]
         if (
             is_depthwise
@@ -221,10 +223,8 @@ def _outline(result: Expr, members: set[Expr], done: dict[Expr, Expr]) -> Expr:
 
 def _inline_functions(node: Expr) -> Expr | None:
     if isinstance(node, Call) and isinstance(node.op, Function):
-        return rewrite(
-            rewrite(node.op.body, _inline_functions),
-            dict(zip(node.op.params, node.args, strict=True)).get,
-        )  # type: ignore[arg-type]
+        arguments = dict(zip(node.op.params, node.args, strict=True))
+        return bind(rewrite(node.op.body, _inline_functions), arguments)
     return None
 
 

@@ -23,25 +23,33 @@ def _channel_axes(call: Call) -> tuple[int, int] | None:
     return None
 
 
+def _product(values: np.ndarray, scale: np.ndarray) -> Constant | None:
+    """None on overflow: an infinite weight would turn an input of zero into NaN."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return Constant(values * scale)
+    except FloatingPointError:
+        return None
+
+
 def _scaled(expr: Expr, scale: np.ndarray, uses: Uses, depth: int = 4) -> Expr | None:
     """`expr * scale` at no cost at run time, if that can be had."""
     if uses[expr] > 1 or not depth:
         return None
     match expr:
         case Call("add", (data, Constant(shift))):
-            inner = _scaled(data, scale, uses, depth - 1)
-            return None if inner is None else inner + Constant(shift * scale)
-        case Call(_, (data, Constant(weight))) if (
-            axes := _channel_axes(expr)
-        ) and weight.dtype == scale.dtype:
-            channels = weight.shape[axes[1]]
+            inner, folded = _scaled(data, scale, uses, depth - 1), _product(shift, scale)
+            return None if inner is None or folded is None else inner + folded
+        case Call(_, (data, Constant(weight))) if axes := _channel_axes(expr):
+            in_result, in_weight = axes
             is_per_channel = (
-                scale.ndim >= -axes[0] and scale.size == scale.shape[axes[0]] == channels
+                scale.ndim >= -in_result
+                and scale.size == scale.shape[in_result] == weight.shape[in_weight]
             )
-            if scale.ndim <= expr.ndim and (scale.size == 1 or is_per_channel):
-                return expr.with_attrs(
-                    [data, Constant(weight * scale.reshape(-1, *[1] * (-1 - axes[1])))]
-                )
+            fits = weight.dtype == scale.dtype and scale.ndim <= expr.ndim
+            if fits and (scale.size == 1 or is_per_channel):
+                folded = _product(weight, scale.reshape(-1, *[1] * (-1 - in_weight)))
+                return None if folded is None else expr.with_attrs([data, folded])
     return None
 
 
@@ -49,7 +57,7 @@ def _scaled(expr: Expr, scale: np.ndarray, uses: Uses, depth: int = 4) -> Expr |
 def scale_into_weights(call: Call, uses: Uses) -> Expr | None:
     match call.args:
         case data, Constant(scale) if call.dtype in ("float32", "float64"):
-            # Zero would hide an infinity in the sum, and extremes could overflow the weights.
+            # Zero would hide an infinity in the sum, and extremes could push it out of range.
             if ((abs(scale) > 1e-12) & (abs(scale) < 1e12)).all():
                 return _scaled(data, scale, uses)
     return None
@@ -59,14 +67,10 @@ def scale_into_weights(call: Call, uses: Uses) -> Expr | None:
 def shift_into_bias(call: Call, uses: Uses) -> Expr | None:
     """Only for biases: elsewhere (x + c) - c may be there to round."""
     match call.args:
-        case Call("add", (Call() as data, Constant(bias))) as inner, Constant(shift) if (
-            uses[inner] <= 1
-        ):
-            if (
-                _channel_axes(data)
-                and bias.size == shift.size > 1
-                and bias.shape[-shift.ndim :] == shift.shape[-bias.ndim :]
-            ):
+        case Call("add", (Call() as data, Constant(bias))) as inner, Constant(shift):
+            is_aligned = bias.shape[-shift.ndim :] == shift.shape[-bias.ndim :]
+            is_bias = _channel_axes(data) and bias.size == shift.size > 1
+            if is_bias and is_aligned and uses[inner] <= 1:
                 return data + Constant(bias + shift)
     return None
 

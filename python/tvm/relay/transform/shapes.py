@@ -32,11 +32,12 @@ from tvm.relay.semantics import (
     tensor_arguments,
 )
 from tvm.relay.transform.base import function_pass, graph_pass
-from tvm.relay.transform.constants import fold
+from tvm.relay.transform.constants import READS_ONLY_SHAPE, fold
 from tvm.te.evaluate import NotEvaluable, evaluate_symbolic
 from tvm.te.tensor import Tensor
 
 MAX_TRACKED = 64
+MAX_OPERATIONS = 100  # In one element. Longer arithmetic is left to a kernel.
 
 
 def _is_small(kind: Type) -> bool:
@@ -73,9 +74,11 @@ def _tracked(call: Call) -> Expr | None:
     if call.name == "sizes" or call.op.static or not _is_small(call.checked_type):
         return None
     instance, known = instantiate(call), {}
-    if call.name not in ("shape_of", "ndarray_size"):
+    if call.name not in READS_ONLY_SHAPE:
         for tensor, arg in zip(instance.inputs, tensor_arguments(call), strict=True):
             if not _is_small(arg.checked_type) or (values := elements(arg)) is None:
+                return None
+            if any(len(list(scalar.applications(x))) > MAX_OPERATIONS for x in values.flat):
                 return None
             known[tensor] = values
     try:
@@ -141,9 +144,12 @@ def SymbolicShapes() -> Pass:
 
     def run(function: Function, *_: object) -> Function:
         analysis = ShapeAnalysis()
+        analysis.guards.update(
+            (each[0].condition, each) for each in function.attrs.get("guards", ())
+        )
         params = [analysis.parameter(param) for param in function.params]
         body = analysis.resolve(function.body)
-        guards = (*function.attrs.get("guards", ()), *analysis.guards.values())
+        guards = tuple(analysis.guards.values())
         return Function(params, body, None, None, {**function.attrs, "guards": guards})
 
     return function_pass(run, 0, "SymbolicShapes")

@@ -125,22 +125,16 @@ def _squared(expr: Expr | None) -> Expr | None:
 def find_layer_norm(call: Call, _: Uses) -> Expr | None:
     """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), as files before opset 17 spell it."""
     match call.args:
-        case Call("subtract", (data, mean)) as centered, Call(
-            "sqrt", (Call("add", (variance, epsilon)),)
-        ):
-            matches = (
-                _last_axis_mean(mean) is data and _squared(_last_axis_mean(variance)) is centered
-            )
-            value = scalar_value(epsilon)
-            if (
-                matches
-                and value is not None
-                and call.ndim == data.ndim
-                and isinstance(data.shape[-1], int)
-                and is_float(data.dtype)
-            ):
+        case Call("subtract", (data, mean)) as centered, Call("sqrt", (Call("add", terms),)):
+            variance, epsilon = terms[0], scalar_value(terms[1])
+            if _last_axis_mean(mean) is not data or epsilon is None or call.ndim != data.ndim:
+                return None
+            is_supported = isinstance(data.shape[-1], int) and is_float(data.dtype)
+            if is_supported and _squared(_last_axis_mean(variance)) is centered:
                 unused = Constant(np.zeros(data.shape[-1], data.dtype))
-                return op.nn.layer_norm(data, unused, unused, -1, value, center=False, scale=False)
+                return op.nn.layer_norm(
+                    data, unused, unused, -1, epsilon, center=False, scale=False
+                )
     return None
 
 

@@ -51,7 +51,7 @@ class Problem:
         return self.b.shape[-1 - self.depth_rank : -1]
 
     def depth_loops(self) -> list[tuple[Size, Size]]:
-        """The (extent, stride) of each summed axis, with neighbours joined where A is contiguous."""
+        """The (extent, stride) of each summed axis, joined with the next if A is contiguous."""
         axes = [Axis("r", extent) for extent in self.depth]
         position = self.a_position([0] * len([*self.batch, *self.rows]), axes)
         loops: list[tuple[Size, Size]] = []

@@ -73,7 +73,7 @@ def _combination(coefficients: np.ndarray, values: Sequence[PrimExpr]) -> PrimEx
 
 
 def apply_matrix(matrix: np.ndarray, values: Sequence[PrimExpr]) -> list[PrimExpr]:
-    """`matrix @ values`. Opposite points give rows or columns that differ only in signs: share them."""
+    """`matrix @ values`. Rows or columns that differ only in signs share their work."""
 
     def mirrored(a: np.ndarray, b: np.ndarray) -> bool:
         return bool((abs(a) == abs(b)).all() and (a + b).any() and (a - b).any())

@@ -14,7 +14,7 @@ from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import contraction, depthwise, expansion, winograd
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.kernel import Kernel, Strided, widen
+from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import Concatenation
 
@@ -40,9 +40,7 @@ def _concatenate(k: Kernel, joined: Concatenation, epilogue: Epilogue) -> None:
         with k.tasks(parts[0].shape[:-1], sum(product(part.shape) for part in parts) // 3) as row:
             for part in parts:
                 for column, mask in k.vectors(part.shape[-1], lanes):
-                    value = widen(
-                        lambda lane, p=part, c=column: k.element(p, [*row, c + lane]), lanes, mask
-                    )  # type: ignore[misc]
+                    value = k.vector(part, [*row, column], lanes, mask)
                     place = [*row, column]
                     place[joined.axis] += start
                     epilogue.store(place, value, mask)

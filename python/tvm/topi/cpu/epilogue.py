@@ -103,7 +103,7 @@ class Epilogue:
             return
         spilled, group = self.spill(rows), min(max(INTERLEAVED // len(columns), 1), len(rows))
         with self.k.range(ceil_div(count, group), "rows") as turn:
-            vectors = []
+            vectors: list[tuple[Indices, PrimExpr]] = []
             for i in range(group):  # The last turn may repeat a row.
                 row = self.k.let(minimum(turn * group + i, count - 1), "row", count)
                 values = (spilled.vector([row, j * lanes], lanes) for j in columns)

@@ -23,7 +23,7 @@ def _joined(vectors: Sequence[PrimExpr]) -> PrimExpr:
 def side_by_side(vectors: Sequence[PrimExpr]) -> PrimExpr:
     """The vectors end to end, with the operations that they share done at once."""
     # LLVM splits a power of two of lanes into whole registers, and drops those that nobody reads.
-    vectors = [*vectors, *vectors[-1:] * ((1 << (len(vectors) - 1).bit_length()) - len(vectors))]
+    vectors = [*vectors, *[vectors[-1]] * ((1 << (len(vectors) - 1).bit_length()) - len(vectors))]
     done: dict[tuple[PrimExpr, ...], PrimExpr] = {}
 
     def form(node: PrimExpr) -> object:

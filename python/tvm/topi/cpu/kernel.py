@@ -97,7 +97,7 @@ class Kernel(Builder):
     def element(
         self, tensor: Tensor, indices: Sequence[Size], special: Mapping[Tensor, PrimExpr] = {}
     ) -> PrimExpr:
-        """One element, in terms of loads. A `special` tensor is replaced by the given expression."""
+        """One element, in terms of loads. A `special` tensor gives way to its expression."""
 
         def fetch(read: Apply) -> PrimExpr:
             return (
@@ -107,6 +107,14 @@ class Kernel(Builder):
             )
 
         return replace_reads(inline(tensor[indices], self.buffers.keys() | special.keys()), fetch)
+
+    def vector(
+        self, tensor: Tensor, indices: Sequence[Size], lanes: int, mask: PrimExpr | None
+    ) -> PrimExpr:
+        """The elements from `indices` on, along the last axis."""
+        lane = Var("lane", extent=lanes)
+        scalar = self.element(tensor, [*indices[:-1], indices[-1] + lane])
+        return splat(Vectorizer(lane, mask).expr(scalar), lanes)
 
     def strided(self, tensor: Tensor, linear_axes: int = 1) -> Strided:
         """Read in place if the last `linear_axes` have fixed strides; otherwise make a copy."""
@@ -134,7 +142,7 @@ class Kernel(Builder):
     def vectors(
         self, length: Size, lanes: int, first: Size = 0, stop: Size | None = None
     ) -> Iterator[tuple[Size, PrimExpr | None]]:
-        """Loop over `length` elements a vector at a time, giving its start and, at the tail, a mask."""
+        """Loop over the vectors of `length` elements: each one's start, and a mask at the tail."""
         with self.range(
             ceil_div(length, lanes) if stop is None else stop, "vector", start=first
         ) as vector:
@@ -145,9 +153,3 @@ class Kernel(Builder):
                     vector * lanes,
                     None if is_whole else ramp(0, 1, lanes) < as_expr(length % lanes, INDEX),
                 )
-
-
-def widen(scalar: Callable[[Var], PrimExpr], lanes: int, mask: PrimExpr | None) -> PrimExpr:
-    """The vector whose element `lane` is `scalar(lane)`."""
-    lane = Var("lane", extent=lanes)
-    return splat(Vectorizer(lane, mask).expr(scalar(lane)), lanes)

@@ -36,7 +36,7 @@ def estimate(size: Size) -> int:
 
 
 def step_cycles(rows: int, vectors: int) -> float:
-    """One step of a tile. Loads cost a little even when hidden, and the panel's come from level 2."""
+    """One step of a tile. Loads cost a little even when hidden; the panel's cost most."""
     bound = max(rows * vectors / FMA_PORTS, (rows + vectors) / LOAD_PORTS, FMA_LATENCY)
     return bound + 0.02 * rows + 0.15 * vectors
 
@@ -166,7 +166,7 @@ def multiply(
     panel: Buffer,
     prefetch: Prefetch | None = None,
 ) -> list[list[PrimExpr]]:
-    """One tile's totals. `depth` has the (extent, stride in A) of each summed axis, outermost first."""
+    """One tile's totals. `depth` has (extent, stride in A) for each loop, outermost first."""
     lanes, width = tiling.lanes, tiling.width
     totals = [[k.local(splat(const(0.0), lanes)) for _ in range(tiling.vectors)] for _ in rows]
     *outer, (run, stride) = depth

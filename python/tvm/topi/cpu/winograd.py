@@ -164,7 +164,7 @@ class _Writer:
         self.weights = k.materialize(plan.tiling.pack(_transformed_weights(conv.weight, plan), 2))
 
     def allocate(self, patches: Size, length: Size, name: str) -> Buffer:
-        """[points, patches * length], with an odd number of lines so that points share no cache set."""
+        """[points, patches * length], an odd number of lines each, to spread over cache sets."""
         lines = ceil_div(patches * length, 2 * LINE) * 2 + 1
         return self.k.allocate("float32", [self.plan.points, simplify(lines * LINE)], name)
 
@@ -219,7 +219,7 @@ class _Writer:
     def finish_panel(
         self, inputs: Buffer, origin: Size, tiles: tuple[Size, Size], most: int, panel: Size
     ) -> None:
-        """Multiply and transform back one panel for a range of tiles. `inputs` starts at patch `origin`."""
+        """Multiply one panel and transform it back. `inputs` starts at the patch `origin`."""
         k, tiling = self.k, self.plan.tiling
         first = k.let(tiling.first_row(tiles[0]), "first")
         products = self.allocate(most * tiling.height, tiling.width, "products")
