@@ -20,6 +20,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+
 from engines import ENGINES, OURS, REFERENCE, Model
 from workloads import WORKLOADS, Feeds
 
@@ -56,6 +57,7 @@ def peak_megabytes() -> float:
 def demands(path: Path, feeds: Feeds) -> tuple[int, int]:
     """A direct algorithm's floating-point operations, and the bytes of weights that it reads."""
     import onnx
+
     from engines import build_module
 
     graph = onnx.load(path).graph

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+
 from workloads import Feeds
 
 Model = Callable[[Feeds], list[np.ndarray]]

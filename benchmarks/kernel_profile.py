@@ -1,4 +1,4 @@
-"""Time each kernel of a workload, with GFLOP/s and GB/s: python benchmarks/kernels.py resnet18"""
+"""Time each kernel of a workload: python benchmarks/kernel_profile.py resnet18"""
 
 import argparse
 
