@@ -16,7 +16,7 @@ from tvm.ir import type as types
 from tvm.ir.base import Attrs
 from tvm.ir.guards import Guard, collect_guards
 from tvm.ir.type import TensorType, TupleType, Type
-from tvm.relay.expr import Call, Constant, Expr, Tuple
+from tvm.relay.expr import Call, Constant, Expr, Tuple, spanning
 from tvm.relay.op.registry import Op
 from tvm.te.tensor import Tensor, placeholder
 
@@ -78,12 +78,14 @@ def placeholders(kind: Type, unknown: set[scalar.Var]) -> Any:
         return [placeholders(field, unknown) for field in kind.fields]
     if not isinstance(kind, TensorType):
         raise DTypeError("a tensor", str(kind))
-    shape = [_fresh(unknown) if isinstance(size, types.Any) else size for size in kind.shape]
+    shape = [_fresh(unknown, is_size=True) if isinstance(n, types.Any) else n for n in kind.shape]
     return placeholder(shape, kind.dtype, "input")
 
 
-def _fresh(unknown: set[scalar.Var], dtype: str = scalar.INDEX) -> scalar.Var:
-    unknown.add(var := scalar.Var("?", dtype, is_size=dtype == scalar.INDEX))
+def _fresh(
+    unknown: set[scalar.Var], dtype: str = scalar.INDEX, is_size: bool = False
+) -> scalar.Var:
+    unknown.add(var := scalar.Var("?", dtype, is_size=is_size))
     return var
 
 
@@ -158,6 +160,15 @@ def instantiate(call: Call) -> Instance:
     kinds = tuple(arg.checked_type for arg in call.args)
     with blaming(location(call)):
         return _instantiate(_Signature(op, kinds, (values.key, call.attrs.key), values, call.attrs))
+
+
+def definition(call: Call) -> Expr:
+    """What a call of a composite operator stands for."""
+    with spanning(call.span), blaming(location(call)):
+        result = call.op.compute(*call.args, **call.attrs)
+        result = result if isinstance(result, Expr) else Tuple(result)
+        assert result.checked_type
+        return result
 
 
 def tensor_arguments(call: Call) -> list[Expr]:

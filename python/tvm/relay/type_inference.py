@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from tvm.error import DTypeError, ModelError, ShapeError
 from tvm.ir.type import FuncType, TupleType, Type, compatible
 from tvm.relay.analysis import post_order
 from tvm.relay.expr import Call, Expr, Function, Tuple, TupleGetItem, Var
-from tvm.relay.semantics import instantiate, location
+from tvm.relay.semantics import definition, instantiate, location
 
 
 def infer(root: Expr) -> None:
@@ -24,6 +26,8 @@ def _type_of(node: Expr) -> Type:
                     f"arguments {TupleType(kind.arg_types)}", str(given), location(node)
                 )
             return kind.ret_type
+        case Call() if node.op.is_composite:
+            return cast(Type, definition(node).checked_type)
         case Call():
             return instantiate(node).type
         case Tuple(fields):

@@ -23,9 +23,10 @@ class Context(IntEnum):
     ERROR = 8  # The first error, as the C string "expected\ngot".
     ERROR_STEP = 9
     ERROR_SIZES = 10  # What the first error quotes; then as many words where later ones write.
+    RANDOM = ERROR_SIZES + 128  # Counts the random numbers drawn so far, from a random start.
 
 
-CONTEXT_WORDS = Context.ERROR_SIZES + 2 * ERROR_SIZES
+CONTEXT_WORDS = Context.RANDOM + 1
 
 
 class Slot(IntEnum):

@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import os
 import platform
+import secrets
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -107,6 +108,7 @@ class RunContext:
     def __init__(self, library: Library) -> None:
         self.words = system.allocate(8 * CONTEXT_WORDS).view(np.int64)
         self.words[Context.POOL] = library.pool.ctypes.data
+        self.words[Context.RANDOM] = secrets.randbits(63)
         self.address: int = self.words.ctypes.data
         weakref.finalize(self, self._release, self.words).atexit = False
 

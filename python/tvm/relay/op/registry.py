@@ -33,6 +33,8 @@ class Op:
     """`compute(*args, **attrs)` gets a tensor for each argument, but numbers from `values_from` on.
 
     A `dyn.*` operator has a `static` twin, some of whose attributes it takes as extra arguments.
+    A composite one's `compute` gets expressions instead, and builds its result from other calls.
+    A call that is not pure is never folded, or merged with an equal one.
     """
 
     name: str
@@ -42,6 +44,8 @@ class Op:
     values_from: int | None = None
     static: Op | None = None
     is_reshape: bool = False
+    is_composite: bool = False
+    is_pure: bool = True
 
     def takes_value(self, position: int) -> bool:
         return self.values_from is not None and position >= self.values_from
@@ -77,23 +81,31 @@ def _dynamic_twin(op: Op, tensors: int) -> Op:
             *args[:tensors], **dict(zip(dynamic, args[tensors:], strict=True)), **others
         )
 
-    return register_op(Op(f"dyn.{op.name}", compute, op.pattern, op.defaults, tensors, op))
+    changes: dict[str, Any] = {"compute": compute, "values_from": tensors, "is_reshape": False}
+    return register_op(attrs.evolve(op, name=f"dyn.{op.name}", static=op, **changes))
+
+
+def _by_name(definition: Callable[..., Any], tensors: Sequence[str]) -> Callable[..., Any]:
+    """Arguments and attributes may alternate in a builder's signature."""
+    return lambda *args, **others: definition(**dict(zip(tensors, args, strict=True)), **others)
 
 
 def operator(
-    compute: Callable[..., Any],
-    pattern: OpPattern,
+    compute: Callable[..., Any] | None = None,
+    pattern: OpPattern = OpPattern.OPAQUE,
     *,
     prefix: str = "",
     results: Callable[[Mapping[str, Any]], int] | None = None,
     normalize: Callable[[dict[str, Any]], None] | None = None,
     is_reshape: bool = False,
+    is_pure: bool = True,
 ) -> Callable[[Builder], Builder]:
     """Register an operator, and make its builder from the decorated function's signature.
 
     A parameter annotated `Expr` or `Sequence[Expr]` is an argument, and any other is an attribute.
     If an attribute's annotation includes `| Expr`, an expression there selects the `dyn.*` form.
     `normalize` may tidy what the caller passed; `results` counts the fields of a tuple result.
+    With no `compute`, the operator is composite: the decorated function's body defines it.
     """
 
     def register(declaration: Builder) -> Builder:
@@ -110,9 +122,9 @@ def operator(
             for n, p in signature.parameters.items()
             if n not in tensors and p.default is not p.empty
         }
-        op = register_op(
-            Op(prefix + declaration.__name__, compute, pattern, defaults, is_reshape=is_reshape)
-        )
+        flags = {"is_reshape": is_reshape, "is_composite": compute is None, "is_pure": is_pure}
+        rule = compute or _by_name(declaration, tensors)
+        op = register_op(Op(prefix + declaration.__name__, rule, pattern, defaults, **flags))  # type: ignore[arg-type]
         twin = _dynamic_twin(op, len(tensors)) if computed else op
 
         @functools.wraps(declaration)
@@ -134,7 +146,8 @@ def operator(
                 )
             else:
                 call = Call(op, args, given)
-            return TupleWrapper(call, results(given)) if results else call
+            count = results(given) if results else 0
+            return TupleWrapper(call, count) if count else call
 
         return cast(Builder, build)
 

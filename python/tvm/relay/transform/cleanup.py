@@ -15,7 +15,7 @@ MAX_COMPARED_BYTES = 1024
 
 def _identity(node: Expr) -> Hashable:
     match node:
-        case Call(_, args, attrs):
+        case Call(name, args, attrs) if not name or node.op.is_pure:
             return (node.op, args, attrs.key)
         case Tuple(fields):
             return fields

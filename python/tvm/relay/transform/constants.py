@@ -21,6 +21,8 @@ def fold(node: Expr) -> Expr | None:
     """The constant that `node` is, if its arguments show it."""
     if not isinstance(node, Call) or not node.name:
         return picked_field(node)
+    if node.op.is_composite or not node.op.is_pure:
+        return None
     if node.name not in READS_ONLY_SHAPE:
         if not all(isinstance(arg, Constant) for arg in flatten(node.args)):
             return None

@@ -25,6 +25,7 @@ from tvm.relay.analysis import post_order, rebuilt, rewrite
 from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, Var, spanning
 from tvm.relay.semantics import (
     attribute_value,
+    definition,
     elements,
     flatten,
     instantiate,
@@ -71,7 +72,9 @@ def _spelled_out(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> Expr:
 
 def _tracked(call: Call) -> Expr | None:
     """The result as expressions over sizes, if it is small and that is all it depends on."""
-    if call.name == "sizes" or call.op.static or not _is_small(call.checked_type):
+    if call.name == "sizes" or call.op.static or not call.op.is_pure:
+        return None
+    if not _is_small(call.checked_type):
         return None
     instance, known = instantiate(call), {}
     if call.name not in READS_ONLY_SHAPE:
@@ -119,6 +122,9 @@ class ShapeAnalysis:
         match node:
             case Var():
                 return self.parameter(node)
+            case Call(str()) if node.op.is_composite:
+                self._done.update((arg, arg) for arg in node.args)
+                return self.resolve(definition(node))
             case Call(str()):
                 for guard in instantiate(node).guards:
                     self.guards.setdefault(guard.condition, (guard, location(node)))
