@@ -50,6 +50,9 @@ INSTRUCTION_SETS = (
     InstructionSet("aarch64", ("neon",), 16, 32, r"generic|(cortex|neoverse|apple)-\w+"),
 )  # fmt: skip
 
+# Bytes a cycle from memory: for one core, as measured on Zen 3 and Zen 5, and for a whole socket.
+STREAMING_RATE, STREAMING_RATES, MAX_MEMORY_RATE = 4.5, {"znver5": 9.0}, 64
+
 _OPTIONS = ("mcpu", "mattr", "mtriple", "num-cores", "keys", "device", "model")
 _active: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
@@ -99,6 +102,8 @@ class Target:
         if not cores.isdecimal() or not int(cores):
             raise UnsupportedError(f"-num-cores is {cores!r}: expected a positive number")
         self.num_cores = int(cores)
+        per_core = STREAMING_RATES.get(self.tune_cpu, STREAMING_RATE)
+        self.memory_rate = min(self.num_cores * per_core, MAX_MEMORY_RATE)
 
     def _instruction_set(self, is_host: bool) -> InstructionSet:
         choices = [each for each in INSTRUCTION_SETS if each.architecture == self.arch]

@@ -35,7 +35,6 @@ TRANSFORM_CYCLES = 3.0  # For one vector at one point, in or out.
 PATCH_VECTORS = 3  # Finding a patch's pixels costs as much as this many more vectors.
 TILE_STEPS = 2  # And starting and storing a tile, this many more steps.
 REQUIRED_GAIN = 0.9  # The direct algorithm is smaller and more accurate, so it wins a close call.
-MEMORY_BYTES_PER_CYCLE = 9  # From DRAM, over all cores.
 MIN_BLOCK, MAX_BLOCK = 4, 16  # Tiles that share one reading of the weights.
 SHARED_TILES_PER_CORE = 8
 CHUNK = 64  # Channels transformed at a time, so that the half-way values stay in level 1.
@@ -89,7 +88,7 @@ def _phases_as_channels(conv: Convolution, shape: Shape) -> Convolution:
 def _cycles(tiling: Tiling, products: int, steps: int, target: Target) -> float:
     """Weights arrive from memory while the products run, but not quite for free."""
     arithmetic = products * (steps + TILE_STEPS) * tiling.cycles / target.num_cores
-    memory = products * steps * estimate(tiling.columns) * FLOAT_BYTES / MEMORY_BYTES_PER_CYCLE
+    memory = products * steps * estimate(tiling.columns) * FLOAT_BYTES / target.memory_rate
     return max(arithmetic, memory) + min(arithmetic, memory) / 4
 
 
