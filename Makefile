@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-install demo bench
+.PHONY: test test-install conformance demo bench
 .NOTPARALLEL:
 
 test: .venv/test.installed
@@ -15,6 +15,10 @@ test: .venv/test.installed
 # Installs a wheel, and the last commit by its git URL, into fresh environments.
 test-install: .venv/test.installed
 	$(BIN)/pytest -m install tests/driver
+
+# All of onnx's node tests. `make test` runs a sample of them.
+conformance: .venv/test.installed
+	$(BIN)/python tests/conformance/node_tests.py --jobs 2 --table
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/sentence_similarity.py

@@ -11,7 +11,7 @@ __getattr__ = lazy_names(
     __name__,
     {
         **{name: f".{name}" for name in ("contrib", "driver", "error", "ir", "relay", "runtime")},
-        **{name: f".{name}" for name in ("target", "te", "tir", "topi")},
+        **{name: f".{name}" for name in ("onnx_backend", "target", "te", "tir", "topi")},
         **{name: f".runtime.devices:{name}" for name in ("cpu", "cuda", "device", "gpu")},
         "IRModule": ".ir.module:IRModule",
         "TVMError": ".error:TVMError",
