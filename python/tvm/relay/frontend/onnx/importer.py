@@ -26,12 +26,10 @@ from tvm.ir.scalar import is_float
 from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var, spanning
 from tvm.relay.frontend.onnx.operands import element_type
-from tvm.relay.frontend.onnx.registry import find_converter
+from tvm.relay.frontend.onnx.registry import STANDARD_DOMAINS, find_converter, operator_name
 from tvm.relay.semantics import blaming
 from tvm.relay.transform.shapes import DynamicToStatic, ShapeAnalysis
 from tvm.runtime.ndarray import NDArray
-
-STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def _load(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
@@ -92,11 +90,7 @@ def _input_type(
 
 
 def _require_converters(graph: onnx.GraphProto, opset: int) -> None:
-    missing = {
-        node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        for node in graph.node
-        if node.domain not in STANDARD_DOMAINS or not find_converter(node.op_type, opset)
-    }
+    missing = {name for name in map(operator_name, graph.node) if not find_converter(name, opset)}
     if missing:
         raise OpNotImplemented(
             f"unsupported ONNX operators at opset {opset}: {', '.join(sorted(missing))}"
@@ -107,7 +101,7 @@ def _static_names(graph: onnx.GraphProto, opset: int) -> set[str]:
     """The values that sizes, axes and the like are computed from."""
     names: set[str] = set()
     for node in reversed(graph.node):
-        convert = find_converter(node.op_type, opset)
+        convert = find_converter(operator_name(node), opset)
         assert convert
         names.update(node.input[n] for n in convert.static_inputs if n < len(node.input))
         if node.op_type not in ("Shape", "Size") and not names.isdisjoint(
@@ -136,7 +130,7 @@ class _GraphConverter:
         outputs = max(
             (position + 1 for position, name in enumerate(node.output) if name), default=0
         )
-        convert = find_converter(node.op_type, self.opset)
+        convert = find_converter(operator_name(node), self.opset)
         assert convert
         try:
             with spanning(span), blaming(str(span)):

@@ -7,12 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
+import onnx
 
 from tvm.error import ModelError, OpAttributeUnImplemented, UnsupportedError
 from tvm.relay.expr import Expr
 from tvm.relay.transform.shapes import ShapeAnalysis
 
 F = TypeVar("F", bound=Callable[..., Any])
+STANDARD_DOMAINS = ("", "ai.onnx")
+MICROSOFT = "com.microsoft"
 
 
 @attrs.frozen
@@ -59,12 +62,21 @@ class Converter:
 _converters: dict[str, dict[int, Converter]] = {}
 
 
-def converter(*names: str, since: int = 1) -> Callable[[F], F]:
+def _qualified(domain: str, name: str) -> str:
+    return name if domain in STANDARD_DOMAINS else f"{domain}.{name}"
+
+
+def operator_name(node: onnx.NodeProto) -> str:
+    """The name that a node's converter goes by: "Add", or "com.microsoft.Gelu"."""
+    return _qualified(node.domain, node.op_type)
+
+
+def converter(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
     """Register a converter for the opsets from `since` until a newer one takes over."""
 
     def register(function: F) -> F:
         for name in names:
-            _converters.setdefault(name, {})[since] = Converter(
+            _converters.setdefault(_qualified(domain, name), {})[since] = Converter(
                 function, inspect.signature(function)
             )
         return function
