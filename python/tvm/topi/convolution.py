@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from tvm.error import UnsupportedError
 from tvm.ir.guards import require
-from tvm.ir.scalar import PrimExpr, Size, all_of, if_then_else
+from tvm.ir.scalar import PrimExpr, Size
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import accumulator, require_same_dtype
@@ -23,6 +22,7 @@ from tvm.topi.window import (
     output_sizes,
     per_axis,
     spatial_letters,
+    window_over,
 )
 
 
@@ -37,7 +37,18 @@ class Convolution:
     groups: int
 
 
-def _convolve(
+@attrs.frozen
+class TransposedConvolution:
+    """data[N, ..., C] with weight[..., C, O / groups]. `window` slides over the output."""
+
+    data: Tensor
+    weight: Tensor
+    window: Sequence[WindowAxis]
+    output_padding: Sequence[int]
+    groups: int
+
+
+def convolve(
     data: Tensor, weight: Tensor, window: Sequence[WindowAxis], groups: int, out_dtype: str
 ) -> Tensor:
     if not out_dtype:
@@ -67,16 +78,14 @@ def _convolve(
 
 
 def _check_declared(
-    weight: Tensor, groups: int, channels: int | None, kernel_size: Sizes | None
+    sizes: Sequence[Size],
+    outputs: Size,
+    groups: int,
+    channels: int | None,
+    kernel_size: Sizes | None,
 ) -> None:
     require(groups > 0, "at least one group", got=groups)
-    sizes = weight.shape[:-2]
-    require(
-        channels is None or weight.shape[-1] == channels,
-        "{} output channels",
-        channels,
-        got=weight.shape[-1],
-    )
+    require(channels is None or outputs == channels, "{} output channels", channels, got=outputs)
     for size, declared in zip(
         sizes, per_axis(kernel_size, len(sizes), "kernel_size") if kernel_size else (), strict=False
     ):
@@ -111,9 +120,9 @@ def conv(
             [*given.shape[:-2], 1, groups * count],
             lambda *i: given[*i[:-2], i[-1] % count, i[-1] // count],
         )
-    _check_declared(weight, groups, channels, kernel_size)
+    _check_declared(weight.shape[:-2], weight.shape[-1], groups, channels, kernel_size)
     window = make_window(weight.shape[:-2], strides, dilation, padding)
-    result = _convolve(data, weight, window, groups, out_dtype)
+    result = convolve(data, weight, window, groups, out_dtype)
     return to_layout(result, channels_last(rank), out_layout or data_layout)
 
 
@@ -133,36 +142,32 @@ def conv_transpose(
     output_padding: Sizes,
     out_dtype: str,
 ) -> Tensor:
-    """A convolution, with mirrored weights, of the input spread out by its strides."""
+    """Each input pixel adds its weights to the window of the output that it would come from."""
     data = to_layout(data, data_layout, channels_last(rank))
     weight = to_layout(weight, kernel_layout, f"{spatial_letters(rank)}IO")
-    *sizes, inputs, outputs = weight.shape
+    *sizes, inputs, columns = weight.shape
+    if not out_dtype:
+        require_same_dtype(data, weight)
     require(groups > 0 and inputs % groups == 0, "input channels in {} groups", groups, got=inputs)
+    require(data.shape[-1] == inputs, "{} input channels", inputs, got=data.shape[-1])
+    _check_declared(sizes, columns * groups, groups, channels, kernel_size)
     window = make_window(sizes, strides, dilation, padding)
+    extras = per_axis(output_padding, rank, "output_padding")
+    extents = list(map(WindowAxis.covered, window, data.shape[1:-1], extras))
+    for extent in extents:
+        require(extent >= 0, "padding that leaves an output", got=extents)
+    taps = [te.reduce_axis((0, size), "tap") for size in sizes]
+    c, dtype = te.reduce_axis((0, inputs // groups), "c"), accumulator(out_dtype or data.dtype)
 
-    def spread(n: Size, *i: Size) -> PrimExpr:
-        pairs = list(zip(i, window, strict=False))
-        on_grid = all_of(*(x % axis.stride == 0 for x, axis in pairs))
-        return if_then_else(on_grid, data[n, *(x // axis.stride for x, axis in pairs), i[-1]], 0)
+    def element(n: Size, *i: Size) -> PrimExpr:
+        point, exists = window_over(window, i[:-1], taps, data.shape[1:-1])
+        channel = i[-1] // columns * (inputs // groups) + c
+        x, w = data[n, *point, channel], weight[*taps, channel, i[-1] % columns]
+        return te.reduce("add", x.astype(dtype) * w.astype(dtype), [*taps, c], exists)
 
-    def mirrored(*i: Size) -> PrimExpr:
-        taps = (size - 1 - tap for size, tap in zip(sizes, i, strict=False))
-        return weight[*taps, i[-1] // outputs * (inputs // groups) + i[-2], i[-1] % outputs]
-
-    extents = [
-        (size - 1) * axis.stride + 1 for size, axis in zip(data.shape[1:], window, strict=False)
-    ]
-    kernel = compute([*sizes, inputs // groups, outputs * groups], mirrored, "mirrored")
-    _check_declared(kernel, groups, channels, kernel_size)
-    full = []
-    for axis, extra in zip(window, per_axis(output_padding, rank, "output_padding"), strict=True):
-        if not isinstance(span := axis.span, int):
-            raise UnsupportedError("a transposed convolution needs a kernel of fixed size")
-        before, after = span - 1 - axis.before, span - 1 - axis.after + extra
-        full.append(WindowAxis(axis.size, 1, axis.dilation, before, after))
-    image = compute([data.shape[0], *extents, data.shape[-1]], spread, "spread")
-    return to_layout(
-        _convolve(image, kernel, full, groups, out_dtype),
-        channels_last(rank),
-        out_layout or data_layout,
-    )
+    is_fixed = all(isinstance(size, int) for size in sizes)
+    structure = TransposedConvolution(data, weight, window, extras, groups) if is_fixed else None
+    shape = [data.shape[0], *extents, columns * groups]
+    totals = compute(shape, element, "conv_transpose", structure=structure)
+    result = cast(totals, out_dtype or data.dtype)
+    return to_layout(result, channels_last(rank), out_layout or data_layout)

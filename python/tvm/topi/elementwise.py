@@ -16,7 +16,7 @@ from tvm.ir.intrinsics import absolute, function
 from tvm.ir.scalar import INDEX, PrimExpr, Size, is_float, itemsize, select
 from tvm.runtime.dtype import dtype_name
 from tvm.te.tensor import Shape, Tensor, compute
-from tvm.topi.checks import normalize_axis, require_same_dtype, require_shape
+from tvm.topi.checks import accumulator, normalize_axis, require_same_dtype, require_shape
 
 
 def broadcast_shapes(shapes: Sequence[Shape], got: object) -> list[Size]:
@@ -55,9 +55,18 @@ def _boolean(x: PrimExpr) -> PrimExpr:
     return x
 
 
+def exp_minus_one(x: PrimExpr) -> PrimExpr:
+    """Near zero, where exp(x) - 1 cancels, use 2t / (1 - t) with t = tanh(x / 2)."""
+    wide = x.astype(accumulator(x.dtype))
+    t = function("tanh", wide * 0.5)
+    near = select(absolute(wide) < 2.0**-60, wide, (t + t) / (1 - t))  # Halving might underflow.
+    return select(absolute(wide) < 0.5, near, function("exp", wide) - 1).astype(x.dtype)
+
+
 UNARY: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     **{name: partial(function, name) for name in (*intrinsics.FUNCTIONS, *intrinsics.ROUNDINGS)},
     "abs": absolute,
+    "expm1": exp_minus_one,
     "negative": lambda x: -x,
     "sign": lambda x: select(
         x > 0, scalar.const(1, x.dtype), select(x < 0, scalar.const(-1, x.dtype), x)

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import attrs
 
-from tvm.ir.arith import simplify
+from tvm.ir.arith import proves, simplify
 from tvm.ir.guards import require
-from tvm.ir.scalar import Size
+from tvm.ir.scalar import PrimExpr, Size, all_of
 from tvm.te.tensor import Tensor
 
 Sizes = int | Sequence[int]
@@ -52,6 +52,29 @@ class WindowAxis:
     def source(self, output: Size, tap: Size) -> Size:
         """The input position under a tap. It may lie in the padding."""
         return output * self.stride + tap * self.dilation - self.before
+
+    def covered(self, windows: Size, extra: int = 0) -> Size:
+        """The size of the image that holds so many windows, and `extra` pixels after them."""
+        return simplify((windows - 1) * self.stride + self.span + extra - self.before - self.after)
+
+
+def within(point: Sequence[Size], sizes: Sequence[Size]) -> PrimExpr:
+    """Whether a point lies in a box."""
+    tests = (test for x, size in zip(point, sizes, strict=True) for test in (x >= 0, x < size))
+    return all_of(*(test for test in tests if not proves(test)))
+
+
+def window_over(
+    window: Sequence[WindowAxis],
+    pixel: Sequence[Size],
+    taps: Sequence[Size],
+    counts: Sequence[Size],
+) -> tuple[list[Size], PrimExpr]:
+    """Which of `counts` windows has its `taps` on `pixel`, and whether there is one."""
+    starts = [x - axis.source(0, tap) for axis, x, tap in zip(window, pixel, taps, strict=True)]
+    pairs = list(zip(starts, window, strict=True))
+    point = [start // axis.stride for start, axis in pairs]
+    return point, all_of(within(point, counts), *(start % a.stride == 0 for start, a in pairs))
 
 
 def make_window(

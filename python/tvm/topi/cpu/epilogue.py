@@ -50,7 +50,7 @@ class Epilogue:
         lane = Var("lane", extent=value.lanes)
         place = self._destination([*indices[:-1], indices[-1] + lane])
         stand_in = apply("anchor", (lane,), value.dtype)
-        result = self.k.element(self.output, place, {self.anchor: stand_in})
+        result = self.k.element(self.output, place, {self._path[0]: stand_in})
         scalar = Store(self.out.memory.data, as_expr(self.out.position(place), INDEX), result)
         (vector,) = Vectorizer(lane, mask, {stand_in: self.k.let(value)}).block((scalar,))
         assert isinstance(vector, Store)

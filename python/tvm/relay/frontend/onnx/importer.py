@@ -63,6 +63,8 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
         return _array(value)
+    if attribute.type == attribute.STRINGS:
+        return [each.decode() for each in value]
     return value.decode() if isinstance(value, bytes) else value
 
 

@@ -1,4 +1,5 @@
 """Neural network operators, also known as `relay.nn`."""
 
 from tvm.relay.op.nn.layers import *
+from tvm.relay.op.nn.recurrent import *
 from tvm.relay.op.nn.window import *
