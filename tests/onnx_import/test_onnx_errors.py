@@ -66,15 +66,12 @@ REFUSALS = {
     },
     OpAttributeUnImplemented: {
         "the attribute colour is not": node("Relu", X, colour=1),
-        "antialias=1": node("Resize", IMAGE, None, DOUBLE, mode="linear", antialias=1),
         "mode='area'": node("Resize", IMAGE, None, DOUBLE, mode="area"),
         "auto_pad='FULL'": node("Conv", IMAGE, weight(1, 2, 1, 1), auto_pad="FULL"),
         "training_mode=1": node("BatchNormalization", X, *[weight(3)] * 4, training_mode=1),
         "a fractional alpha": node("Gemm", ints(2, 2), ints(2, 2), alpha=0.5),
     },
     UnsupportedError: {
-        "`axes` must be a constant": node("ReduceSum", X, np.array([0])),
-        "`sizes` must not depend on the data": node("Resize", X, None, None, np.array([4, 4])),
         "only the first 1 of its 2 outputs": node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
         "bfloat16": node("Cast", X, to=TensorProto.BFLOAT16),
         "training mode": node("Dropout", X, 0.5, True),

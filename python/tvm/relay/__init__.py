@@ -4,7 +4,7 @@ from tvm._lazy import lazy_names
 from tvm.ir.base import SourceName, Span
 from tvm.ir.module import GlobalVar
 from tvm.ir.type import Any, FuncType, TensorType, TupleType, Type
-from tvm.relay import analysis, build_module, op, transform
+from tvm.relay import analysis, build_module, op, qnn, transform
 from tvm.relay.analysis import bind
 from tvm.relay.build_module import build, optimize
 from tvm.relay.expr import (
@@ -19,7 +19,7 @@ from tvm.relay.expr import (
     const,
     var,
 )
-from tvm.relay.op import image, nn
+from tvm.relay.op import image, nn, vision
 
 # Every operator's builder is also a name here.
 globals().update({name: value for name, value in vars(op).items() if op.is_registered(name)})

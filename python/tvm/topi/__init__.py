@@ -4,4 +4,15 @@ These functions are also the operators' type relations and shape functions: each
 that are integers or symbols, and states its conditions with `require`.
 """
 
-from tvm.topi import creation, elementwise, image, indexing, reduction, shape, slicing
+from tvm.topi import (
+    coordinates,
+    creation,
+    elementwise,
+    image,
+    indexing,
+    reduction,
+    shape,
+    slicing,
+    sorting,
+    suppression,
+)

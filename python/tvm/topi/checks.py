@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, TypeVar
 
 from tvm.error import DTypeError
+from tvm.ir.arith import simplify
 from tvm.ir.guards import require
-from tvm.ir.scalar import Size, is_float
+from tvm.ir.scalar import Operand, Size, cast, is_float, maximum
 from tvm.te.tensor import Tensor
 
 Axes = int | Sequence[int]
+Index = TypeVar("Index", int, Size)  # Some operators also take axes that are known at run time.
+MAX_ELEMENTS = 1 << 46  # Beyond any machine, and far from overflow.
 
 
 class Ranked(Protocol):
@@ -20,15 +25,45 @@ class Ranked(Protocol):
     def ndim(self) -> int: ...
 
 
-def normalize_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, "an axis from {} to {}", -rank, rank - 1, got=axis)
+def normalize_axis(axis: Index, rank: int) -> Index:
+    require((-rank <= axis) & (axis < rank), "an axis from {} to {}", -rank, rank - 1, got=axis)
     return axis % rank
 
 
-def normalize_axes(axes: Axes, rank: int) -> list[int]:
-    result = [normalize_axis(axis, rank) for axis in ([axes] if isinstance(axes, int) else axes)]
-    require(len(set(result)) == len(result), "each axis at most once", got=axes)
+def normalize_axes(axes: Index | Sequence[Index], rank: int) -> list[Index]:
+    result = [normalize_axis(axis, rank) for axis in as_list(axes)]
+    for a, b in itertools.combinations(result, 2):
+        require(a != b, "each axis at most once", got=axes)
     return result
+
+
+def as_list(values: Any) -> list[Any]:
+    """An attribute that may be one number or several."""
+    return list(values) if isinstance(values, Iterable) else [values]
+
+
+def single(value: Any, name: str) -> Any:
+    """A number that may have come in a tensor with one element."""
+    while isinstance(value, Sequence):
+        require(len(value) == 1, "one number for {}", name, got=value)
+        value = value[0]
+    return value
+
+
+def is_from_data(*values: Operand) -> bool:
+    """Whether a value was read from a tensor, and so may be anything, unlike one made of sizes."""
+    return any(not var.is_size for value in values for var in getattr(value, "variables", ()))
+
+
+def checked_sizes(sizes: Size | Sequence[Size], noun: str = "sizes") -> list[Size]:
+    """`sizes`, guarded, and in a form from which later proofs can see that none is negative."""
+    given = list(map(simplify, as_list(sizes)))
+    for size in given:
+        require(size >= 0, "{} of zero or more", noun, got=given)
+    if is_from_data(*given):  # In floating point, where the product cannot wrap around.
+        total = math.prod(cast(maximum(size, 1), "float64") for size in given)
+        require(total < MAX_ELEMENTS, "{} that fit in memory", noun, got=given)
+    return [simplify(maximum(size, 0)) if is_from_data(size) else size for size in given]
 
 
 def require_rank(data: Ranked, rank: int) -> None:
@@ -62,7 +97,7 @@ def require_choice(name: str, value: str, *choices: str) -> None:
 
 def accumulator(dtype: str) -> str:
     """The type that sums of `dtype` are kept in."""
-    return "float32" if dtype == "float16" else dtype
+    return "float32" if is_float(dtype) and dtype != "float64" else dtype
 
 
 def replaced(items: Sequence[Size], position: int, *new: Size) -> list[Size]:

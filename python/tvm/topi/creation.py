@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from tvm.ir.arith import ceil_div, product, ravel, simplify
 from tvm.ir.guards import require
-from tvm.ir.intrinsics import function
-from tvm.ir.scalar import INDEX, Operand, PrimExpr, Size, cast, is_float, maximum, select
+from tvm.ir.intrinsics import absolute, function
+from tvm.ir.scalar import (
+    INDEX,
+    Operand,
+    PrimExpr,
+    Size,
+    as_expr,
+    cast,
+    is_float,
+    maximum,
+    minimum,
+    select,
+)
 from tvm.runtime.dtype import dtype_name
 from tvm.te.tensor import Tensor, compute
-from tvm.topi.checks import require_rank
+from tvm.topi.checks import (
+    MAX_ELEMENTS,
+    accumulator,
+    as_list,
+    checked_sizes,
+    is_from_data,
+    normalize_axes,
+    require_rank,
+    single,
+)
 
 
 def filled(shape: Sequence[Size] | int, value: Operand, dtype: str) -> Tensor:
-    shape = [shape] if isinstance(shape, int) else shape
-    for size in shape:
-        require(size >= 0, "sizes of zero or more", got=shape)
-    return compute(shape, lambda *_: cast(value, dtype_name(dtype)), "full")
+    return compute(checked_sizes(shape), lambda *_: cast(value, dtype_name(dtype)), "full")
 
 
 def full(fill_value: Tensor, shape: Sequence[Size] | int, dtype: str) -> Tensor:
@@ -46,21 +64,43 @@ def ndarray_size(data: Tensor, dtype: str) -> Tensor:
     return tensor_of([product(data.shape)], [], dtype_name(dtype))
 
 
+def axis_positions(axes: Size | Sequence[Size], rank: int) -> Tensor:
+    chosen: list[Size] = normalize_axes(as_list(axes), rank)
+    positions: list[Size] = [len(chosen)] * rank
+    for n, axis in enumerate(chosen):
+        positions = [select(axis == i, n, other) for i, other in enumerate(positions)]
+    return tensor_of(positions, [rank], INDEX)
+
+
+def _count_steps(start: Operand, stop: Operand, step: Operand) -> Size:
+    """How many steps come before `stop`; negative if they lead away from it."""
+    bounds = [start, stop, step]
+    span = cast(stop, "float64") - cast(start, "float64")
+    if not any(is_float(as_expr(x).dtype) for x in bounds):
+        length = cast(stop, INDEX) - start
+        pace = maximum(minimum(cast(step, INDEX), 1 << 62), -(1 << 62))
+        if is_from_data(start, stop):
+            require(absolute(span) < 1 << 62, "a range that fits in memory", got=bounds)
+        elif isinstance(exact := stop - start, int):
+            require(abs(exact) < 1 << 62, "a range that fits in memory", got=bounds)
+        return select(pace > 0, ceil_div(length, pace), ceil_div(-length, -pace))
+    expected = "finite bounds, and a range that fits in memory"
+    if not any(isinstance(x, PrimExpr) for x in bounds):
+        steps: Any = (stop - start) / step
+        require(-math.inf < steps < MAX_ELEMENTS, expected, got=bounds)
+        return math.ceil(max(float(steps), 0))
+    steps = span / cast(step, "float64")
+    require((steps > -math.inf) & (steps < MAX_ELEMENTS), expected, got="others")
+    return function("ceil", maximum(steps, 0)).astype(INDEX)
+
+
 def arange(start: Operand, stop: Operand, step: Operand, dtype: str) -> Tensor:
+    start, stop, step = single(start, "start"), single(stop, "stop"), single(step, "step")
     require(step != 0, "a step other than 0", got=0)
-    if not any(
-        isinstance(x, float) or is_float(getattr(x, "dtype", INDEX)) for x in (start, stop, step)
-    ):
-        span, pace = cast(stop, INDEX) - start, cast(step, INDEX)
-        count: Size = select(pace > 0, ceil_div(span, pace), ceil_div(-span, -pace))
-    elif isinstance(steps := (stop - start) / step, float):
-        require(math.isfinite(steps), "finite bounds", got=[start, stop, step])
-        count = math.ceil(steps)
-    else:
-        count = function("ceil", steps).astype(INDEX)
-    dtype = dtype_name(dtype)
-    return compute(
-        [simplify(maximum(count, 0))],
-        lambda i: cast(start, dtype) + cast(i, dtype) * cast(step, dtype),
-        "arange",
-    )
+    count, working = _count_steps(start, stop, step), accumulator(dtype_name(dtype))
+
+    def element(i: Size) -> PrimExpr:
+        value = cast(start, working) + cast(i, working) * cast(step, working)
+        return value.astype(dtype_name(dtype))
+
+    return compute([simplify(maximum(count, 0))], element, "arange")

@@ -7,13 +7,15 @@ and the method turns that into a few weighted taps. No tap depends on the channe
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import attrs
+import numpy as np
 
-from tvm.ir.arith import same, simplify
+from tvm.ir.arith import proves, same, simplify
 from tvm.ir.guards import require
-from tvm.ir.intrinsics import function
+from tvm.ir.intrinsics import absolute, function
 from tvm.ir.scalar import (
     INDEX,
     Operand,
@@ -28,10 +30,20 @@ from tvm.ir.scalar import (
     select,
 )
 from tvm.runtime.dtype import dtype_name
-from tvm.te.tensor import Tensor, compute
-from tvm.topi.checks import accumulator, replaced, require_choice
-from tvm.topi.shape import to_layout
-from tvm.topi.window import channels_last, per_axis
+from tvm.te.tensor import Tensor, compute, reduce, reduce_axis
+from tvm.topi.checks import (
+    MAX_ELEMENTS,
+    accumulator,
+    as_list,
+    checked_sizes,
+    normalize_axis,
+    replaced,
+    require_choice,
+    require_rank,
+    single,
+)
+from tvm.topi.reduction import combine
+from tvm.topi.window import per_axis, spatial_letters
 
 METHODS = ("nearest_neighbor", "linear", "cubic")
 COORDINATE_MODES = (
@@ -60,7 +72,7 @@ class _ResizedAxis:
     old: Size
     new: Size
     mode: str
-    scale: float | None
+    scale: Operand | None
     start: Operand
     stop: Operand
 
@@ -69,12 +81,21 @@ class _ResizedAxis:
 
     @property
     def is_unchanged(self) -> bool:
-        is_whole = isinstance(self.start, int | float) and (self.start, self.stop) == (0, 1)
-        return self.is_scaled_by(1) and is_whole
+        return self.is_scaled_by(1) and (self.start, self.stop) == (0, 1)
+
+    @property
+    def ratio(self) -> PrimExpr:
+        return _real(self.new) / _real(self.old) if self.scale is None else _real(self.scale)
+
+    def contains(self, output: Size) -> PrimExpr:
+        """Whether there is image to sample. Only a crop can reach outside it."""
+        if self.mode != "tf_crop_and_resize":
+            return const(True)
+        x = self.coordinate(output)
+        return (x >= 0) & (x <= _real(self.old - 1))
 
     def coordinate(self, output: Size) -> PrimExpr:
-        x, old, new = _real(output), _real(self.old), _real(self.new)
-        scale = new / old if self.scale is None else _real(self.scale)
+        x, old, new, scale = _real(output), _real(self.old), _real(self.new), self.ratio
         centered, steps = (x + 0.5) / scale - 0.5, _real(maximum(self.new - 1, 1))
         match self.mode:
             case "half_pixel":
@@ -88,15 +109,17 @@ class _ResizedAxis:
             case "asymmetric":
                 return x / scale
             case "align_corners":
-                return x * (old - 1) / steps
+                return select(self.new == self.old, x, x * (old - 1) / steps)
         start, stop = _real(self.start), _real(self.stop)
         spread = start * (old - 1) + x * (stop - start) * (old - 1) / steps
+        spread = select((self.new == self.old) & (start == 0) & (stop == 1), x, spread)
         return select(self.new > 1, spread, (start + stop) * 0.5 * (old - 1))
 
     def clamped(self, position: Size) -> Size:
         return maximum(minimum(position, self.old - 1), 0)
 
     def nearest(self, output: Size, rounding: str) -> Size:
+        rounding = rounding or ("round" if self.mode == "align_corners" else "")
         factor = 0 if same(self.old, 0) else simplify(self.new // self.old)
         repeats = self.mode == "asymmetric" and rounding in ("", "floor")
         if repeats and isinstance(factor, int) and factor > 0 and self.is_scaled_by(factor):
@@ -121,22 +144,57 @@ class _ResizedAxis:
         return list(zip(map(self.clamped, places), weights, strict=True))
 
 
+def _cubic_near(distance: PrimExpr, a: float) -> PrimExpr:
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def _cubic_far(distance: PrimExpr, a: float) -> PrimExpr:
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+
+
 def _cubic_weights(t: PrimExpr, a: float) -> list[PrimExpr]:
     """Keys' kernel at the four pixels around a point that lies `t` past the second."""
+    return [_cubic_far(1 + t, a), _cubic_near(t, a), _cubic_near(1 - t, a), _cubic_far(2 - t, a)]
 
-    def near(d: PrimExpr) -> PrimExpr:
-        return ((a + 2) * d - (a + 3)) * d * d + 1
 
-    def far(d: PrimExpr) -> PrimExpr:
-        return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+def _require_scale(scale: Operand) -> None:
+    got = "another" if isinstance(scale, PrimExpr) else scale
+    require((scale > 0) & (scale < math.inf), "finite scales above zero", got=got)
 
-    return [far(1 + t), near(t), near(1 - t), far(2 - t)]
+
+def _resized_axis(
+    data: Tensor, axis: int, size: Size, mode: str, scale: Operand | None, *crop: Operand
+) -> _ResizedAxis:
+    if scale is not None:
+        _require_scale(scale)
+    require((data.shape[axis] > 0) | (size <= 0), "pixels to sample", got=data)
+    start, stop = crop if mode == "tf_crop_and_resize" else (0, 1)
+    return _ResizedAxis(data.shape[axis], checked_sizes(size)[0], mode, scale, start, stop)
+
+
+def _require_options(method: str, mode: str, rounding: str) -> None:
+    require_choice("method", method, *METHODS)
+    require_choice("coordinate_transformation_mode", mode, *COORDINATE_MODES)
+    require_choice("rounding_method", rounding, *ROUNDINGS)
+
+
+def _spatial_axes(data: Tensor, layout: str, rank: int) -> list[int]:
+    """Where the depth, height and width are. Other axes may be packed, as in NCHW4c."""
+    names, letters = re.findall(r"\d+[a-z]|.", layout), spatial_letters(rank)
+    is_valid = sorted(name for name in names if name[-1] not in "nc") == sorted(f"NC{letters}")
+    require(is_valid, "a layout with the axes NC{}", letters, got=layout)
+    require_rank(data, len(names))
+    return [names.index(letter) for letter in letters]
+
+
+def _working_type(data: Tensor) -> str:
+    return accumulator(data.dtype) if is_float(data.dtype) else "float32"
 
 
 def resize(
     rank: int,
     data: Tensor,
-    size: Sequence[Size] | int,
+    size: Sequence[Size] | Size,
     layout: str,
     method: str,
     coordinate_transformation_mode: str,
@@ -146,74 +204,139 @@ def resize(
     cubic_exclude: int = 0,
     extrapolation_value: float = 0.0,
     out_dtype: str | None = None,
-    scales: Sequence[float] | None = None,
+    scales: Sequence[Operand] | None = None,
 ) -> Tensor:
     mode = coordinate_transformation_mode
-    require_choice("method", method, *METHODS)
-    require_choice("coordinate_transformation_mode", mode, *COORDINATE_MODES)
-    require_choice("rounding_method", rounding_method, *ROUNDINGS)
-    rounding = rounding_method or ("round" if mode == "align_corners" else "")
-    crops = mode == "tf_crop_and_resize"
-    box = roi if crops and roi is not None else [0] * rank + [1] * rank
+    _require_options(method, mode, rounding_method)
+    box = roi if mode == "tf_crop_and_resize" and roi is not None else [0] * rank + [1] * rank
     require(len(box) == 2 * rank, "{} starts and as many ends in roi", rank, got=box)
-
-    data = to_layout(data, layout, channels_last(rank))
-    sizes = per_axis(size, rank, "size")
+    sizes = per_axis(as_list(size), rank, "size")
     factors = per_axis(scales, rank, "scales") if scales else [None] * rank
-    axes = [
-        _ResizedAxis(data.shape[1 + n], sizes[n], mode, factors[n], box[n], box[rank + n])
-        for n in range(rank)
-    ]
-    for axis in axes:
-        require(axis.new >= 0, "sizes of zero or more", got=sizes)
-        require((axis.old > 0) | (axis.new == 0), "pixels to sample", got=data)
-    dtype = dtype_name(out_dtype or data.dtype)
-    working = accumulator(data.dtype) if is_float(data.dtype) else "float32"
+    axes = {
+        place: _resized_axis(data, place, sizes[n], mode, factors[n], box[n], box[rank + n])
+        for n, place in enumerate(_spatial_axes(data, layout, rank))
+    }
+    dtype, working = dtype_name(out_dtype or data.dtype), _working_type(data)
 
-    def sample(point: list[Size], n: int) -> PrimExpr:
-        """The value at `point`, whose axes from `n` on are still positions in the output."""
-        if n == rank:
+    def sample(point: list[Size], pending: list[int]) -> PrimExpr:
+        """The value at `point`, whose `pending` axes are still positions in the output."""
+        if not pending:
             return data[point]
-        axis, output = axes[n], point[1 + n]
+        axis, output = axes[pending[0]], point[pending[0]]
 
         def at(position: Size) -> PrimExpr:
-            return sample(replaced(point, 1 + n, position), n + 1)
+            return sample(replaced(point, pending[0], position), pending[1:])
 
-        if axis.is_unchanged:
-            return at(output)
         if method == "nearest_neighbor":
-            return at(axis.nearest(output, rounding))
+            return at(axis.nearest(output, rounding_method))
         taps = axis.taps(output, method, cubic_alpha, bool(cubic_exclude))
         first, *rest = (at(x).astype(working) * weight.astype(working) for x, weight in taps)
         return sum(rest, first)
 
     def element(*i: Size) -> PrimExpr:
-        value = sample(list(i), 0).astype(dtype)
-        if not crops:
-            return value
-        places = [(axis.coordinate(x), axis.old) for axis, x in zip(axes, i[1:], strict=False)]
-        inside = all_of(*((x >= 0) & (x <= _real(old - 1)) for x, old in places))
-        return select(inside, value, const(extrapolation_value, dtype))
+        changed = [place for place, axis in axes.items() if not axis.is_unchanged]
+        inside = all_of(*(axes[place].contains(i[place]) for place in changed))
+        value = sample(list(i), changed).astype(dtype)
+        return value if proves(inside) else select(inside, value, const(extrapolation_value, dtype))
 
-    result = compute([data.shape[0], *sizes, data.shape[-1]], element, "resize")
-    return to_layout(result, channels_last(rank), layout)
+    shape = [axes[n].new if n in axes else old for n, old in enumerate(data.shape)]
+    return compute(shape, element, "resize")
+
+
+def _filter(
+    axis: _ResizedAxis, method: str, alpha: float, exclude_outside: bool, antialias: bool
+) -> tuple[Tensor, Tensor]:
+    """The positions and the weights of each output's taps. Antialiasing widens the kernel."""
+    radius = 1 if method == "linear" else 2
+    squeeze = minimum(axis.ratio, 1) if antialias else _real(1)
+    reach: Size = radius
+    if antialias:
+        reach = function("ceil", radius / squeeze).astype(INDEX)
+        reach = maximum(minimum(reach, 4 * radius * axis.old), 1)  # It binds only with no output.
+
+    def position(tap: Size, output: Size) -> PrimExpr:
+        return function("floor", axis.coordinate(output)).astype(INDEX) - reach + 1 + tap
+
+    def weight(tap: Size, output: Size) -> PrimExpr:
+        place = position(tap, output)
+        d = absolute(_real(place) - axis.coordinate(output)) * squeeze
+        value = 1 - d if radius == 1 else select(d < 1, _cubic_near(d, alpha), _cubic_far(d, alpha))
+        counts = (place >= 0) & (place < axis.old) if exclude_outside else True
+        return select((d < radius) & (d != 1) & counts, value, 0)
+
+    raw = compute([2 * reach, axis.new], weight, "kernel")
+    totals = combine("add", raw, [0])
+    return (
+        compute(raw.shape, lambda tap, output: axis.clamped(position(tap, output)), "places"),
+        compute(raw.shape, lambda tap, output: raw[tap, output] / totals[0, output], "weights"),
+    )
+
+
+def resample(
+    data: Tensor,
+    axis: int,
+    size: Size,
+    scale: Operand | None,
+    roi: Sequence[Operand] | None,
+    method: str,
+    coordinate_transformation_mode: str,
+    rounding_method: str,
+    cubic_alpha: float,
+    cubic_exclude: int,
+    extrapolation_value: float,
+    antialias: bool,
+) -> Tensor:
+    mode, axis, crop = (
+        coordinate_transformation_mode,
+        normalize_axis(axis, data.ndim),
+        roi or (0, 1),
+    )
+    _require_options(method, mode, rounding_method)
+    require(len(crop) == 2, "a start and an end in roi", got=crop)
+    line = _resized_axis(data, axis, single(size, "size"), mode, single(scale, "scale"), *crop)
+    shape = replaced(data.shape, axis, line.new)
+    if method == "nearest_neighbor":
+        sampled = compute(
+            shape, lambda *i: data[replaced(i, axis, line.nearest(i[axis], rounding_method))]
+        )
+    else:
+        places, weights = _filter(line, method, cubic_alpha, bool(cubic_exclude), antialias)
+        tap, working = reduce_axis((0, weights.shape[0]), "tap"), _working_type(data)
+
+        def weighted(*i: Size) -> PrimExpr:
+            weight = weights[tap, i[axis]].astype(working)
+            x = data[replaced(i, axis, places[tap, i[axis]])].astype(working)
+            return reduce("add", select(weight == 0, 0, x * weight), tap)  # Even beside a NaN.
+
+        sampled = compute(shape, weighted, "resample")
+
+    def element(*i: Size) -> PrimExpr:
+        value, inside = sampled[i].astype(data.dtype), line.contains(i[axis])
+        return (
+            value
+            if proves(inside)
+            else select(inside, value, const(extrapolation_value, data.dtype))
+        )
+
+    return compute(shape, element, "resample")
 
 
 def _scaled_size(size: Size, scale: Operand) -> Size:
-    """Ties round away from zero."""
+    """Ties round away from zero. The product is float32, whether or not the scale is constant."""
+    _require_scale(scale := single(scale, "a scale"))
     if not isinstance(scale, PrimExpr):
-        require(0 < scale < math.inf, "a scale above zero", got=scale)
         if scale == int(scale):
             return size * int(scale)
         if isinstance(size, int):
-            return math.floor(size * scale + 0.5)
-    return function("floor", cast(size, "float64") * cast(scale, "float64") + 0.5).astype(INDEX)
+            return math.floor(float(np.float32(size) * np.float32(scale)) + 0.5)
+    extent = function("round", _real(size) * _real(scale))
+    return maximum(minimum(extent, MAX_ELEMENTS).astype(INDEX), 0)
 
 
 def _upsample(
     data: Tensor, scales: Sequence[Operand], layout: str, method: str, mode: str
 ) -> Tensor:
-    old = to_layout(data, layout, channels_last(len(scales))).shape[1:-1]
+    old = [data.shape[axis] for axis in _spatial_axes(data, layout, len(scales))]
     sizes = list(map(_scaled_size, old, scales))
     method = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}.get(method, method)
     return resize(len(scales), data, sizes, layout, method, mode)

@@ -12,6 +12,7 @@ from tvm.te.tensor import Extern, Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi.checks import (
+    checked_sizes,
     normalize_axis,
     replaced,
     require_choice,
@@ -19,6 +20,7 @@ from tvm.topi.checks import (
     require_rank,
     require_same_dtype,
     require_shape,
+    single,
 )
 from tvm.topi.shape import view
 
@@ -123,7 +125,7 @@ def one_hot(
     indices: Tensor, on_value: Tensor, off_value: Tensor, depth: Size, axis: int, dtype: str
 ) -> Tensor:
     axis = normalize_axis(axis, indices.ndim + 1)
-    require(depth >= 0, "a depth of zero or more", got=depth)
+    (depth,) = checked_sizes(single(depth, "depth"), "depths")
 
     def element(*i: Size) -> PrimExpr:
         is_on = indices[replaced(i, axis)].astype(INDEX) == i[axis]

@@ -7,19 +7,34 @@ from collections.abc import Sequence
 import attrs
 
 from tvm.error import UnsupportedError
-from tvm.ir.arith import product, proves, ravel, same, simplify, unravel
+from tvm.ir.arith import canonical, product, proves, ravel, same, simplify, unravel
 from tvm.ir.guards import require
-from tvm.ir.scalar import PrimExpr, Size, if_then_else
+from tvm.ir.scalar import (
+    INDEX,
+    Operand,
+    PrimExpr,
+    Size,
+    all_of,
+    any_of,
+    applications,
+    as_expr,
+    cast,
+    if_then_else,
+    select,
+)
 from tvm.te.evaluate import Reshaped
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import (
-    Axes,
+    as_list,
+    checked_sizes,
+    is_from_data,
     normalize_axes,
     normalize_axis,
     replaced,
     require_choice,
     require_rank,
     require_same_dtype,
+    single,
 )
 from tvm.topi.elementwise import broadcast_indices
 
@@ -53,15 +68,27 @@ def view(data: Tensor, shape: Sequence[Size]) -> Tensor:
     return compute(shape, element, "reshape", structure=Reshaped())
 
 
+def _is_plain_size(code: PrimExpr) -> bool:
+    """Whether a computed entry of a new shape is arithmetic on sizes, and so no special code."""
+    chooses = any(node.op == "select" for node in applications(code))
+    return proves(code >= 0) or not (chooses or is_from_data(code))
+
+
 def _decode_shape(data: Tensor, newshape: Sequence[Size], allowzero: bool) -> list[Size]:
     """Expand the codes 0, -2, -3 and -4, leaving -1."""
     rest, codes, shape = list(data.shape), list(map(simplify, newshape)), list[Size]()
     while codes:
         code = codes.pop(0)
         if not isinstance(code, int):
-            # A computed 0 would copy the input's size, so it is only accepted where that is 0 too.
             copied = rest[0] if rest and not allowzero else 0
-            require((code > 0) | (code == 0) & (copied == 0), "sizes above zero", got=newshape)
+            if _is_plain_size(code):
+                # Later sizes stay simple because a 0 is only accepted where it would copy a 0.
+                require((code > 0) | (code == 0) & (copied == 0), "sizes above zero", got=newshape)
+            else:
+                expected = "sizes of -1 or more, since -2, -3 and -4 must be constants"
+                require(code >= -1, expected, got=newshape)
+                require(bool(rest) or allowzero or code != 0, "an axis for 0 to copy", got=newshape)
+                code = simplify(select(code == 0, copied, code))
             shape.append(code)
             del rest[:1]
             continue
@@ -76,20 +103,30 @@ def _decode_shape(data: Tensor, newshape: Sequence[Size], allowzero: bool) -> li
         else:
             shape.append(code)
         del rest[: max(needed, 1)]
-    return shape
+    return list(map(simplify, shape))
 
 
-def reshape(data: Tensor, newshape: Sequence[Size] | int, allowzero: bool = False) -> Tensor:
-    shape = _decode_shape(data, [newshape] if isinstance(newshape, int) else newshape, allowzero)
-    inferred = [position for position, size in enumerate(shape) if size == -1]
-    require(len(inferred) <= 1, "at most one size of -1", got=newshape)
-    if inferred:
-        above, below = list(data.shape), []
-        for size in replaced(shape, inferred[0]):
-            require(size != 0, "no size of 0 beside a size of -1", got=shape)
-            match = next((i for i, old in enumerate(above) if same(old, size)), None)
-            below.append(size) if match is None else above.pop(match)
-        shape[inferred[0]] = simplify(product(above) // product(below))
+def _quotient(above: Sequence[Size], below: Sequence[Size]) -> Size:
+    """One product over another, with equal factors cancelled."""
+    left, divisors = list(above), []
+    for size in below:
+        match = next((i for i, old in enumerate(left) if same(old, size)), None)
+        divisors.append(size) if match is None else left.pop(match)
+    return simplify(product(left) // product(divisors))
+
+
+def reshape(data: Tensor, newshape: Sequence[Size] | Size, allowzero: bool = False) -> Tensor:
+    codes = _decode_shape(data, as_list(newshape), allowzero)
+    inferred = [
+        canonical(as_expr((isinstance(n, int) or not _is_plain_size(n)) and n == -1)) for n in codes
+    ]
+    require(sum(cast(x, INDEX) for x in inferred) <= 1, "at most one size of -1", got=newshape)
+    shape = checked_sizes([select(x, 1, n) for x, n in zip(inferred, codes, strict=True)])
+    if not proves(~(infers := any_of(*inferred))):
+        for size in shape:
+            require(~infers | (size != 0), "no size of 0 beside a size of -1", got=codes)
+        rest = _quotient(data.shape, [size for size in shape if not same(size, 1)])
+        shape = [simplify(select(x, rest, n)) for x, n in zip(inferred, shape, strict=True)]
     holds = product(shape) == product(data.shape)
     require(holds, "as many elements as in shape {}", newshape, got=data)
     return view(data, shape)
@@ -100,20 +137,54 @@ def batch_flatten(data: Tensor) -> Tensor:
     return view(data, [data.shape[0], product(data.shape[1:])])
 
 
-def squeeze(data: Tensor, axis: Axes | None = None) -> Tensor:
+def _count_up_to(axes: Sequence[Size], last: int) -> Size:
+    return simplify(sum(cast(axis <= last, INDEX) for axis in axes))
+
+
+def _pick(sizes: Sequence[Size], conditions: Sequence[Operand]) -> Size:
+    """The first size whose condition holds, or else the last."""
+    result = sizes[-1]
+    for size, condition in zip(sizes[-2::-1], conditions[-2::-1], strict=True):
+        result = select(condition, size, result)
+    return simplify(result)
+
+
+def squeeze(data: Tensor, axis: Size | Sequence[Size] | None = None) -> Tensor:
     if axis is None:
         if not all(isinstance(size, int) for size in data.shape):
             raise UnsupportedError("squeeze needs axes when sizes are unknown: rank must be fixed")
         axis = [i for i, size in enumerate(data.shape) if size == 1]
-    axes = normalize_axes(axis, data.ndim)
-    for i in axes:
-        require(data.shape[i] == 1, "size 1 on axis {}", i, got=data)
-    return view(data, [size for i, size in enumerate(data.shape) if i not in axes])
+    require(len(as_list(axis)) <= data.ndim, "at most {} axes", data.ndim, got=axis)
+    axes: list[Size] = normalize_axes(as_list(axis), data.ndim)
+    for i, size in enumerate(data.shape):
+        is_kept = all_of(*(each != i for each in axes))
+        require(is_kept | (size == 1), "size 1 on axis {}", i, got=data)
+
+    def kept_size(n: int) -> Size:
+        sources = range(n, n + len(axes) + 1)
+        reached = [i - _count_up_to(axes, i) >= n for i in sources]
+        return _pick([data.shape[i] for i in sources], reached)
+
+    return view(data, list(map(kept_size, range(data.ndim - len(axes)))))
 
 
-def expand_dims(data: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
-    axis = normalize_axis(axis, data.ndim + 1)
-    return view(data, [*data.shape[:axis], *[1] * num_newaxis, *data.shape[axis:]])
+def unsqueeze(data: Tensor, axes: Size | Sequence[Size]) -> Tensor:
+    rank = data.ndim + len(as_list(axes))
+    added: list[Size] = normalize_axes(as_list(axes), rank)
+
+    def size(n: int) -> Size:
+        sources = range(max(n - len(added), 0), min(n + 1, data.ndim))
+        source, is_new = n - _count_up_to(added, n), any_of(*(axis == n for axis in added))
+        conditions = [is_new, *(source == i for i in sources)]
+        return _pick([1, *(data.shape[i] for i in sources)], conditions)
+
+    return view(data, list(map(size, range(rank))))
+
+
+def expand_dims(data: Tensor, axis: Size, num_newaxis: int = 1) -> Tensor:
+    require(num_newaxis >= 0, "zero or more new axes", got=num_newaxis)
+    first: Size = normalize_axis(single(axis, "axis"), data.ndim + 1)
+    return unsqueeze(data, [first + n for n in range(num_newaxis)])
 
 
 def transpose(data: Tensor, axes: Sequence[int] | None = None) -> Tensor:
@@ -137,9 +208,8 @@ def to_layout(data: Tensor, current: str, wanted: str) -> Tensor:
 
 
 def broadcast_to(data: Tensor, shape: Sequence[Size]) -> Tensor:
+    shape = checked_sizes(shape)
     require(data.ndim <= len(shape), "a shape that broadcasts to {}", shape, got=data)
-    for size in shape:
-        require(size >= 0, "sizes of zero or more", got=shape)
     for size, full in zip(data.shape[::-1], shape[::-1], strict=False):
         require((size == full) | (size == 1), "a shape that broadcasts to {}", shape, got=data)
     return compute(shape, lambda *i: data[broadcast_indices(data.shape, i, shape)], "broadcast")
@@ -174,9 +244,8 @@ def stack(data: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def tile(data: Tensor, reps: Sequence[Size]) -> Tensor:
+    reps = checked_sizes(reps, "counts")
     data = view(data, [*[1] * (len(reps) - data.ndim), *data.shape])
-    for count in reps:
-        require(count >= 0, "counts of zero or more", got=reps)
     counts = [*[1] * (data.ndim - len(reps)), *reps]
     return compute(
         [size * count for size, count in zip(data.shape, counts, strict=True)],

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
-from tvm.error import UnsupportedError
 from tvm.ir.arith import ceil_div, proves, same, simplify
 from tvm.ir.guards import require
 from tvm.ir.scalar import (
@@ -19,7 +19,16 @@ from tvm.ir.scalar import (
     select,
 )
 from tvm.te.tensor import Tensor, compute
-from tvm.topi.checks import normalize_axes, normalize_axis, replaced, require_choice, require_rank
+from tvm.topi.checks import (
+    MAX_ELEMENTS,
+    checked_sizes,
+    is_from_data,
+    normalize_axes,
+    normalize_axis,
+    replaced,
+    require_choice,
+    require_rank,
+)
 
 BEYOND_ANY_SIZE = 1 << 62
 
@@ -41,24 +50,31 @@ def strided_slice(
     axes: Sequence[int] | None = None,
     slice_mode: str = "end",
 ) -> Tensor:
+    are_lists = all(
+        isinstance(x, Sequence) for x in (begin, end, () if strides is None else strides)
+    )
+    require(are_lists, "vectors for begin, end and strides", got=[begin, end, strides])
     require_choice("slice_mode", slice_mode, "end", "size")
     sliced = normalize_axes(range(max(len(begin), len(end))) if axes is None else axes, data.ndim)
-    shape, starts, steps = list(data.shape), list[Size]([0] * data.ndim), [1] * data.ndim
+    shape, starts, steps = (
+        list(data.shape),
+        list[Size]([0] * data.ndim),
+        list[Size]([1] * data.ndim),
+    )
     for n, axis in enumerate(sliced):
         size = data.shape[axis]
         step = simplify(strides[n]) if strides and n < len(strides) and slice_mode == "end" else 1
-        if not isinstance(step, int):
-            raise UnsupportedError("a slice's strides must be known at compile time")
         require(step != 0, "strides other than 0", got=strides)
-        far = BEYOND_ANY_SIZE if step > 0 else -BEYOND_ANY_SIZE
-        limits = (0, size) if step > 0 else (-1, size - 1)
+        step, rises = simplify(maximum(minimum(step, MAX_ELEMENTS), -MAX_ELEMENTS)), step > 0
+        far = select(rises, BEYOND_ANY_SIZE, -BEYOND_ANY_SIZE)
+        limits = select(rises, 0, -1), select(rises, size, size - 1)
         first = _bound(begin[n] if n < len(begin) else -far, size, *limits)
         last = end[n] if n < len(end) else far
         if slice_mode == "size":
             last = select(last < 0, size, first + minimum(last, size))
-        span = (_bound(last, size, *limits) - first) * (1 if step > 0 else -1)
-        steps[axis] = max(min(step, 1 << 40), -(1 << 40))
-        shape[axis], starts[axis] = simplify(maximum(ceil_div(span, abs(steps[axis])), 0)), first
+        span = _bound(last, size, *limits) - first
+        count = ceil_div(select(rises, span, -span), maximum(select(rises, step, -step), 1))
+        shape[axis], starts[axis], steps[axis] = simplify(maximum(count, 0)), first, step
     return compute(
         shape,
         lambda *i: data[
@@ -77,12 +93,21 @@ def split(data: Tensor, indices_or_sections: int | Sequence[int], axis: int) -> 
     else:
         cuts = [0, *parts, size]
 
-    def piece(start: Size, stop: Size) -> Tensor:
+    for start, stop in itertools.pairwise(cuts):
         require(start <= stop, "rising cuts {} within axis {}", parts, axis, got=data)
-        shape = replaced(data.shape, axis, stop - start)
-        return compute(shape, lambda *i: data[replaced(i, axis, i[axis] + start)], "split")
+    return [_piece(data, axis, start, stop - start) for start, stop in itertools.pairwise(cuts)]
 
-    return list(map(piece, cuts, cuts[1:]))
+
+def _piece(data: Tensor, axis: int, start: Size, length: Size) -> Tensor:
+    shape = replaced(data.shape, axis, length)
+    return compute(shape, lambda *i: data[replaced(i, axis, i[axis] + start)], "split")
+
+
+def split_part(data: Tensor, sizes: Sequence[Size], axis: int, index: int) -> Tensor:
+    axis, sizes = normalize_axis(axis, data.ndim), checked_sizes(sizes)
+    require(0 <= index < len(sizes), "a size for part {}", index, got=sizes)
+    require(sum(sizes) == data.shape[axis], "parts that add up to {}", data.shape[axis], got=sizes)
+    return _piece(data, axis, sum(sizes[:index]), sizes[index])
 
 
 def pad_constant(data: Tensor, widths: Sequence[Sequence[Size]], value: Operand = 0) -> Tensor:
@@ -100,16 +125,18 @@ def pad_constant(data: Tensor, widths: Sequence[Sequence[Size]], value: Operand 
 
 
 def _padded_shape(data: Tensor, widths: Sequence[Sequence[Size]]) -> list[Size]:
-    require(
-        all(len(pair) == 2 for pair in widths), "a (before, after) pair for each axis", got=widths
-    )
+    are_pairs = all(isinstance(pair, Sequence) and len(pair) == 2 for pair in widths)
+    require(are_pairs, "a (before, after) pair for each axis", got=widths)
     require_rank(data, len(widths))
+    for width in filter(is_from_data, itertools.chain(*widths)):
+        fits = (width > -MAX_ELEMENTS) & (width < MAX_ELEMENTS)
+        require(fits, "padding that fits in memory", got=widths)
     shape = [
         size + before + after for size, (before, after) in zip(data.shape, widths, strict=True)
     ]
     for size in shape:
         require(size >= 0, "padding {} to crop no more than there is", widths, got=data)
-    return shape
+    return checked_sizes(shape) if is_from_data(*shape) else shape
 
 
 def pad(
@@ -127,7 +154,9 @@ def pad(
         # Cropping comes first, so the border repeats only what is kept.
         start = maximum(0 - widths[0], 0)
         size, x = simplify(whole - start + minimum(widths[1], 0)), index - widths[0] - start
-        require(size > 0, "elements for {} padding to repeat", pad_mode, got=data)
+        is_cropped = (widths[0] <= 0) & (widths[1] <= 0)
+        require((size > 0) | is_cropped, "elements for {} padding to repeat", pad_mode, got=data)
+        size = maximum(size, 1)
         if pad_mode == "edge":
             return start + minimum(maximum(x, 0), size - 1)
         if pad_mode == "wrap":

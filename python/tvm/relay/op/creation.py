@@ -57,6 +57,11 @@ def sizes(values: Sequence[Any], shape: Sequence[int], dtype: str) -> Expr:
     """A small tensor of expressions over size variables: what shape arithmetic reduces to."""
 
 
+@operator(topi.creation.axis_positions, OpPattern.INJECTIVE)
+def axis_positions(axes: Sequence[int] | Expr, rank: int) -> Expr:
+    """Where in `axes` each axis is named, or else their number: [-1, 0] of 3 gives [1, 2, 0]."""
+
+
 _ARANGE = register_op(
     Op("arange", topi.creation.arange, OpPattern.INJECTIVE, {"dtype": "float32"}, values_from=0)
 )

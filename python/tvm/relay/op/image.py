@@ -12,6 +12,7 @@ from functools import partial
 
 from tvm.relay.expr import Expr
 from tvm.relay.op.registry import OpPattern, operator
+from tvm.topi.image import resample as resample_axis
 from tvm.topi.image import resize
 
 
@@ -28,7 +29,7 @@ def resize1d(
     cubic_exclude: int = 0,
     extrapolation_value: float = 0.0,
     out_dtype: str | None = None,
-    scales: Sequence[float] | None = None,
+    scales: Sequence[float] | Expr | None = None,
 ) -> Expr:
     """Resample the width."""
 
@@ -46,7 +47,7 @@ def resize2d(
     cubic_exclude: int = 0,
     extrapolation_value: float = 0.0,
     out_dtype: str | None = None,
-    scales: Sequence[float] | None = None,
+    scales: Sequence[float] | Expr | None = None,
 ) -> Expr:
     """Resample the height and the width."""
 
@@ -64,6 +65,24 @@ def resize3d(
     cubic_exclude: int = 0,
     extrapolation_value: float = 0.0,
     out_dtype: str | None = None,
-    scales: Sequence[float] | None = None,
+    scales: Sequence[float] | Expr | None = None,
 ) -> Expr:
     """Resample the depth, the height and the width."""
+
+
+@operator(resample_axis, OpPattern.COMM_REDUCE, prefix="image.")
+def resample(
+    data: Expr,
+    axis: int,
+    size: int | Expr,
+    scale: float | Expr | None = None,
+    roi: Sequence[float] | Expr | None = None,
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    antialias: bool = False,
+) -> Expr:
+    """Resize one axis of any tensor. With `antialias`, shrinking averages all that it covers."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import attrs
+import numpy as np
 
 from tvm.error import UnsupportedError
 from tvm.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
@@ -158,3 +159,14 @@ def _argument(value: Expr | Sequence[Expr]) -> Expr:
     if isinstance(value, TupleWrapper):
         return value.astuple()
     return Tuple(value) if isinstance(value, Sequence) else value
+
+
+def numbers_as_constants(*names: str) -> Callable[[dict[str, Any]], None]:
+    """A `normalize` for arguments that may be given as Python numbers, which keep all their bits."""
+
+    def normalize(given: dict[str, Any]) -> None:
+        for name in names:
+            if not isinstance(given[name], Expr):
+                given[name] = Constant(np.array(given[name]))
+
+    return normalize

@@ -16,13 +16,18 @@ def reshape(data: Expr, newshape: Sequence[Any] | int | Expr, allowzero: bool = 
 
 
 @operator(topi.shape.squeeze, OpPattern.INJECTIVE, is_reshape=True)
-def squeeze(data: Expr, axis: Sequence[int] | int | None = None) -> Expr:
+def squeeze(data: Expr, axis: Sequence[int] | int | Expr | None = None) -> Expr:
     """Drop axes of size 1: (1, 3, 1) with axis=[0] becomes (3, 1)."""
 
 
 @operator(topi.shape.expand_dims, OpPattern.INJECTIVE, is_reshape=True)
-def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Expr:
-    """Insert axes of size 1."""
+def expand_dims(data: Expr, axis: int | Expr, num_newaxis: int = 1) -> Expr:
+    """Insert axes of size 1, side by side."""
+
+
+@operator(topi.shape.unsqueeze, OpPattern.INJECTIVE, is_reshape=True)
+def unsqueeze(data: Expr, axes: Sequence[int] | Expr) -> Expr:
+    """Insert axes of size 1 that become `axes` of the result: the inverse of `squeeze`."""
 
 
 @operator(topi.shape.transpose, OpPattern.INJECTIVE)
@@ -80,3 +85,8 @@ def _pieces(attrs: Mapping[str, Any]) -> int:
 @operator(topi.slicing.split, OpPattern.INJECTIVE, results=_pieces)
 def split(data: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> TupleWrapper:
     """Cut into a number of equal parts, or at the given positions."""
+
+
+@operator(topi.slicing.split_part, OpPattern.INJECTIVE)
+def split_part(data: Expr, sizes: Sequence[int] | Expr, axis: int, index: int) -> Expr:
+    """One of the parts that an axis falls into, given the sizes of them all."""

@@ -2,12 +2,17 @@
 
 from tvm.relay.frontend.onnx import (
     attention,
+    casts,
     einsum,
     elementwise,
     indexing,
     layers,
+    microsoft_quantization,
+    quantization,
+    recurrent,
     reduction,
     resize,
+    selection,
     shape,
     window,
 )

@@ -6,10 +6,7 @@ from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Expr
 from tvm.relay.frontend.onnx.operands import (
-    Static,
     fixed,
-    integers,
-    known,
     require_supported,
     scalar,
 )
@@ -42,14 +39,6 @@ def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "no
     require_supported("reduction", reduction, "none", "add", "mul", "min", "max")
     mode = "update" if reduction == "none" else reduction
     return op.scatter_nd(data, _coordinates_first(indices), updates, mode)
-
-
-@converter("OneHot", since=11)
-def one_hot(indices: Expr, depth: Static, values: Expr, *, axis: int = -1) -> Expr:
-    count, indices = int(known(depth, "depth")[0]), indices.astype("int64")
-    off, on = (op.take(values, integers(position), 0) for position in (0, 1))
-    indices = op.where(indices < integers(0), indices + integers(count), indices)
-    return op.one_hot(indices, on, off, count, axis, values.dtype)
 
 
 @converter("Trilu")

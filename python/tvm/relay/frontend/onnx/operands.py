@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from tvm.error import ModelError, OpAttributeUnImplemented, UnsupportedError
+from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, const
 from tvm.runtime.dtype import dtype_name
@@ -73,3 +74,26 @@ def reshaped(data: Expr, *sizes: Expr) -> Expr:
 
 def scalar(value: Expr) -> Expr:
     return op.reshape(value, []) if value.ndim else value
+
+
+def given(value: Expr | None) -> Expr | None:
+    """None for an optional input that is absent, or empty as older files write it."""
+    return None if value is None or value.shape == (0,) else value
+
+
+def vector(value: Expr) -> Expr:
+    """Exporters write a lone number as a scalar or as a vector."""
+    return value if value.ndim == 1 else op.reshape(value, [-1])
+
+
+def entry(values: Expr, position: int) -> Expr:
+    """values[position : position + 1]"""
+    return op.strided_slice(values, [position], [position + 1])
+
+
+def spread(values: Expr, axes: Expr, rank: int, default: int) -> Expr:
+    """A row for every axis: that of `values` for each one in `axes`, and `default` for the rest."""
+    count = fixed(axes.shape[0], "the list of axes")
+    require(values.shape[0] == count, "values for {} axes", count, got=values)
+    padded = op.nn.pad(values.astype("int64"), [(0, 1), *[(0, 0)] * (values.ndim - 1)], default)
+    return op.take(padded, op.axis_positions(axes, rank), 0)

@@ -7,14 +7,21 @@ from functools import partial
 
 from tvm.ir.scalar import is_float
 from tvm.relay import op
-from tvm.relay.expr import Expr
+from tvm.relay.expr import Constant, Expr
 from tvm.relay.frontend.onnx.operands import (
     Static,
+    given,
+    integers,
     known,
     like,
+    reshaped,
+    sizes_of,
+    spread,
+    vector,
     widened,
 )
 from tvm.relay.frontend.onnx.registry import converter
+from tvm.topi.checks import single
 
 Reducer = Callable[[Expr, Sequence[int] | None, bool], Expr]
 
@@ -60,10 +67,18 @@ def reduce_by_input(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Expr:
-    chosen = [] if axes is None or axes.shape == (0,) else known(axes, "axes")
-    if not chosen and noop_with_empty_axes:  # The steps before and after the reduction still apply.
+    axes = given(axes)
+    if axes is None and noop_with_empty_axes:  # The steps before and after it still apply.
         return reducer(op.expand_dims(x, 0), [0], False)
-    return reducer(x, chosen or None, bool(keepdims))
+    if axes is None or isinstance(axes, Constant):
+        return reducer(x, known(axes, "axes") if axes else None, bool(keepdims))
+    # Each axis becomes two, one of size 1, so that the second of each pair is the one to reduce.
+    axes, sizes, one = vector(axes), sizes_of(x), integers(1)
+    is_kept = op.equal(spread(op.ones_like(axes), axes, x.ndim, 0), integers(0))
+    kept, summed = op.where(is_kept, sizes, one), op.where(is_kept, one, sizes)
+    pairs = reshaped(x, vector(op.stack([kept, summed], 1)))
+    result = reducer(pairs, range(1, pairs.ndim, 2), False)
+    return result if keepdims else op.squeeze(result, axes)
 
 
 def arg_extreme(
@@ -84,9 +99,23 @@ converter("ArgMax")(partial(arg_extreme, op.argmax))
 converter("ArgMin")(partial(arg_extreme, op.argmin))
 
 
-@converter("CumSum")
-def cumulative_sum(x: Expr, axis: Static, *, exclusive: int = 0, reverse: int = 0) -> Expr:
-    (along,) = known(axis, "axis")
-    if reverse:
-        return op.reverse(op.cumsum(op.reverse(x, along), along, exclusive=bool(exclusive)), along)
-    return op.cumsum(x, along, exclusive=bool(exclusive))
+def scan(
+    running: Callable[..., Expr], x: Expr, axis: Static, *, exclusive: int = 0, reverse: int = 0
+) -> Expr:
+    def along(data: Expr, axis: int) -> Expr:
+        if not reverse:
+            return running(data, axis, exclusive=bool(exclusive))
+        return op.reverse(running(op.reverse(data, axis), axis, exclusive=bool(exclusive)), axis)
+
+    if isinstance(axis, Constant):
+        return along(x, single(known(axis, "axis"), "axis"))
+    # The axes before it and those after it each merge into one.
+    places, sizes = integers(range(x.ndim)), sizes_of(x)
+    chosen = op.sum(spread(integers([1]), vector(axis), x.ndim, 0) * places)
+    groups = (places < chosen, op.equal(places, chosen), places > chosen)
+    merged = (op.prod(op.where(group, sizes, integers(1)), keepdims=True) for group in groups)
+    return reshaped(along(reshaped(x, *merged), 1), sizes)
+
+
+converter("CumSum")(partial(scan, op.cumsum))
+converter("CumProd", since=26)(partial(scan, op.cumprod))

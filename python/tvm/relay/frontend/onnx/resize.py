@@ -6,132 +6,145 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
-from tvm.error import UnsupportedError
 from tvm.ir.arith import same
 from tvm.ir.guards import require
-from tvm.ir.scalar import is_float
+from tvm.ir.scalar import is_float, itemsize
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
 from tvm.relay.frontend.onnx.operands import (
     Static,
+    entry,
     fixed,
+    given,
     integers,
-    known,
+    like,
     require_supported,
     sizes_of,
 )
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.semantics import attribute_value
 from tvm.relay.transform.shapes import ShapeAnalysis
-from tvm.topi.checks import normalize_axes
+from tvm.topi.checks import normalize_axes, require_rank
 from tvm.topi.image import COORDINATE_MODES, ROUNDINGS
-from tvm.topi.window import spatial_letters
+from tvm.topi.window import channels_last, spatial_letters
 
 METHODS = {"nearest": "nearest_neighbor", "linear": "linear", "cubic": "cubic"}
-BUILDERS = {1: op.image.resize1d, 2: op.image.resize2d, 3: op.image.resize3d}
+BUILDERS = {3: op.image.resize1d, 4: op.image.resize2d, 5: op.image.resize3d}
 
 
-def _resize_axes(
-    x: Expr,
-    sizes: Mapping[int, Expr],
-    scales: Mapping[int, float],
-    crops: Mapping[int, Sequence[float]],
-    *,
-    mode: str,
-    **options: Any,
-) -> Expr:
-    """Resize the axes in `sizes`. Two others, added if need be, serve as batch and channels."""
-    require_supported("mode", mode, *METHODS)
-    if not sizes:
-        return x
-    if mode != "nearest" and not is_float(x.dtype):
-        raise UnsupportedError(f"mode={mode!r} is not supported for {x.dtype}")
-    preferred = dict.fromkeys([0, 1, *reversed(range(x.ndim))])
-    kept = sorted([axis for axis in preferred if axis < x.ndim and axis not in sizes][:2])
-    spatial, added = [axis for axis in range(x.ndim) if axis not in kept], 2 - len(kept)
-    if len(spatial) not in BUILDERS and len(sizes) > 2:  # Axes are independent: take two turns.
-        for axes in (sorted(sizes)[:2], sorted(sizes)[2:]):
-            parts: list[Any] = [{a: m[a] for a in axes if a in m} for m in (sizes, scales, crops)]
-            x = _resize_axes(x, *parts, mode=mode, **options)
-        return x
-    if len(spatial) not in BUILDERS:
-        raise UnsupportedError(f"resizing axes {list(sizes)} of {x.ndim} is not supported")
-    letters = dict(zip(kept + spatial, "NC"[added:] + spatial_letters(len(spatial)), strict=True))
-    y = BUILDERS[len(spatial)](
-        op.expand_dims(x, 0, added) if added else x,
-        op.concatenate([sizes.get(axis, sizes_of(x, axis, axis + 1)) for axis in spatial], 0),
-        [crops.get(axis, (0, 1))[side] for side in (0, 1) for axis in spatial] if crops else None,
-        "NC"[:added] + "".join(letters[axis] for axis in range(x.ndim)),
-        METHODS[mode],
-        scales=[scales.get(axis, 1.0) for axis in spatial] if scales else None,
-        **options,
+@attrs.define
+class _Plan:
+    """By axis: the size of each that may change, and any scale or (start, end) that it has."""
+
+    sizes: dict[int, Expr]
+    scales: dict[int, Expr] = attrs.field(factory=dict)
+    crops: dict[int, Expr] = attrs.field(factory=dict)
+
+
+def _image_layout(rank: int, axes: Mapping[int, Expr]) -> str | None:
+    """A layout in which `axes` are all spatial, if there is one."""
+    layouts = (
+        (f"NC{spatial_letters(rank - 2)}", channels_last(rank - 2)) if rank in BUILDERS else ()
     )
-    return op.squeeze(y, list(range(added))) if added else y
+    return next((each for each in layouts if all(each[axis] not in "NC" for axis in axes)), None)
 
 
-def _scaled_sizes(x: Expr, scales: Mapping[int, float]) -> dict[int, Expr]:
-    """floor(size * scale), for each scale other than 1. Whole scales keep sizes easy to compare."""
-
-    def scaled(size: Expr, scale: float) -> Expr:
-        require(0 < scale < math.inf, "scales above zero", got=list(scales.values()))
-        if scale == int(scale):
-            return size * integers(int(scale))
-        return (size.astype("float32") * const(scale, "float32")).astype("int64")
-
-    return {a: scaled(sizes_of(x, a, a + 1), scale) for a, scale in scales.items() if scale != 1}
-
-
-def _per_axis(axes: Sequence[int], values: Sequence[Any], name: str) -> dict[int, Any]:
-    require(len(values) == len(axes), "{} {}", len(axes), name, got=len(values))
-    return dict(zip(axes, values, strict=True))
-
-
-def _asymmetric(x: Expr, factors: Sequence[float], mode: str) -> Expr:
-    """Before opset 11 there is one way to map coordinates, and shrinking rounds them up."""
-    scales = _per_axis(range(x.ndim), factors, "scales")
-    for rounding, grows in (("ceil", False), ("floor", True)):
-        part = {axis: scale for axis, scale in scales.items() if (scale > 1) == grows}
-        options = {"coordinate_transformation_mode": "asymmetric", "rounding_method": rounding}
-        x = _resize_axes(x, _scaled_sizes(x, part), part, {}, mode=mode, **options)
-    return x
+def _sample(x: Expr, plan: _Plan, antialias: bool, **options: Any) -> Expr:
+    """An image takes one operator, which fuses well. Anything else goes axis by axis."""
+    if antialias or not (layout := _image_layout(x.ndim, plan.sizes)):
+        for axis, size in plan.sizes.items():
+            scale, crop = plan.scales.get(axis), plan.crops.get(axis)
+            x = op.image.resample(x, axis, size, scale, crop, antialias=antialias, **options)
+        return x
+    spatial = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
+    sizes = [plan.sizes.get(axis, sizes_of(x, axis, axis + 1)) for axis in spatial]
+    if plan.scales:
+        options["scales"] = op.concatenate([plan.scales.get(a, const([1.0])) for a in spatial], 0)
+    if plan.crops:
+        pairs = [plan.crops.get(axis, const([0.0, 1.0])) for axis in spatial]
+        options["roi"] = op.reshape(op.stack(pairs, 1), [-1])
+    return BUILDERS[x.ndim](x, op.concatenate(sizes, 0), layout=layout, **options)
 
 
-@converter("Upsample", since=7)
-def upsample_by_attribute(x: Expr, *, scales: Sequence[float], mode: str = "nearest") -> Expr:
-    return _asymmetric(x, scales, mode)
+def _apply(x: Expr, plan: _Plan, mode: str, antialias: bool = False, **options: Any) -> Expr:
+    """Blended integers are rounded, and limited to their type."""
+    require_supported("mode", mode, *METHODS)
+    if not plan.sizes:
+        return x
+    if mode == "nearest" or is_float(x.dtype):
+        return _sample(x, plan, antialias and mode != "nearest", method=METHODS[mode], **options)
+    wide = x.astype("float32" if itemsize(x.dtype) < 4 else "float64")
+    y, limits = op.nearbyint(_apply(wide, plan, mode, antialias, **options)), np.iinfo(x.dtype)
+    highest = limits.max if itemsize(x.dtype) < 8 else math.nextafter(limits.max, 0)
+    return op.clip(y, float(limits.min), float(highest)).astype(x.dtype)
+
+
+def _entries(values: Expr, count: int, name: str, analysis: ShapeAnalysis) -> Sequence[Any]:
+    """What is known of each entry of an input: a number, an expression over sizes, or None."""
+    require_rank(values, 1)
+    length = fixed(values.shape[0], f"the input `{name}`")
+    require(length == count, "{} {}", count, name, got=length)
+    return attribute_value(analysis.resolve(values)) or [None] * count
+
+
+def _by_scales(x: Expr, scales: Expr, axes: Sequence[int], analysis: ShapeAnalysis) -> _Plan:
+    """Each size becomes floor(size * scale). Whole scales keep sizes easy to compare."""
+    plan, factors = _Plan({}), _entries(scales, len(axes), "scales", analysis)
+    for n, (axis, factor) in enumerate(zip(axes, factors, strict=True)):
+        size, scale = sizes_of(x, axis, axis + 1), entry(scales, n).astype("float32")
+        is_number = isinstance(factor, float)
+        require(not is_number or 0 < factor < math.inf, "finite scales above zero", got=factors)
+        if not (is_number and factor.is_integer()):
+            plan.sizes[axis] = (size.astype("float32") * scale).astype("int64")
+        elif factor != 1:
+            plan.sizes[axis] = size * integers(int(factor))
+        plan.scales[axis] = scale
+    return plan
+
+
+def _by_sizes(x: Expr, sizes: Expr, axes: Sequence[int], analysis: ShapeAnalysis) -> _Plan:
+    wanted, own = _entries(sizes, len(axes), "sizes", analysis), analysis.resolve(x).shape
+    changed = (n for n, size in enumerate(wanted) if size is None or not same(size, own[axes[n]]))
+    return _Plan({axes[n]: entry(sizes, n) for n in changed})
+
+
+def _by_bounds(x: Expr, bounds: Expr, axes: Sequence[int], policy: str) -> _Plan:
+    """The one scale with which the image just fits in, or just covers, `bounds`."""
+    require(bounds.shape == (len(axes),), "{} sizes", len(axes), got=bounds)
+    old = op.take(sizes_of(x), integers(axes), 0).astype("float64")
+    ratios = bounds.astype("float64") / op.maximum(old, like(1, old))
+    scale = (op.min if policy == "not_larger" else op.max)(ratios, keepdims=True)
+    new = (old * scale + like(0.5, old)).astype("int64")
+    sizes = {axis: entry(new, n) for n, axis in enumerate(axes)}
+    return _Plan(sizes, dict.fromkeys(axes, scale.astype("float32")))
 
 
 @converter("Upsample", since=9)
 @converter("Resize", since=10)
-def upsample_by_input(x: Expr, scales: Static, *, mode: str = "nearest") -> Expr:
-    return _asymmetric(x, known(scales, "scales"), mode)
+def upsample_by_input(
+    x: Expr, scales: Static, *, mode: str = "nearest", analysis: ShapeAnalysis
+) -> Expr:
+    """Before opset 11 there is one way to map coordinates, and shrinking rounds them up."""
+    turns = {"floor": scales}
+    if mode == "nearest":
+        one = like(1, scales)
+        turns = {"ceil": op.minimum(scales, one), "floor": op.maximum(scales, one)}
+    for rounding, factors in turns.items():
+        plan = _by_scales(x, factors, range(x.ndim), analysis)
+        x = _apply(
+            x, plan, mode, coordinate_transformation_mode="asymmetric", rounding_method=rounding
+        )
+    return x
 
 
-def _changed_sizes(
-    x: Expr, sizes: Expr, axes: Sequence[int], analysis: ShapeAnalysis
-) -> dict[int, Expr]:
-    """The entries of `sizes` that may differ from the input's own."""
-    if (wanted := attribute_value(analysis.resolve(sizes))) is None:
-        raise UnsupportedError("its input `sizes` must not depend on the data in a tensor")
-    own = analysis.resolve(x).shape
-    return {
-        axis: op.strided_slice(sizes, [n], [n + 1])
-        for n, (axis, size) in enumerate(_per_axis(axes, wanted, "sizes").items())
-        if not same(size, own[axis])
-    }
-
-
-def _fit(
-    x: Expr, bounds: Mapping[int, int], policy: str
-) -> tuple[dict[int, Expr], dict[int, float]]:
-    """The sizes and the one scale with which the image just fits in, or just covers, `bounds`."""
-    old = {axis: fixed(x.shape[axis], "keep_aspect_ratio_policy") for axis in bounds}
-    ratios = [bounds[axis] / max(size, 1) for axis, size in old.items()]
-    scale = min(ratios) if policy == "not_larger" else max(ratios)
-    sizes = {axis: integers([math.floor(size * scale + 0.5)]) for axis, size in old.items()}
-    return sizes, dict.fromkeys(bounds, scale)
+@converter("Upsample", since=7)
+def upsample_by_attribute(
+    x: Expr, *, scales: Sequence[float], mode: str = "nearest", analysis: ShapeAnalysis
+) -> Expr:
+    return upsample_by_input(x, const(scales, "float32"), mode=mode, analysis=analysis)
 
 
 @converter("Resize", since=11)
@@ -153,37 +166,32 @@ def resize(
     analysis: ShapeAnalysis,
 ) -> Expr:
     coordinates, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
-    require_supported("antialias", antialias, 0)
     require_supported("coordinate_transformation_mode", coordinates, *COORDINATE_MODES)
     require_supported("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
     require_supported("nearest_mode", nearest_mode, *ROUNDINGS)
     axes = normalize_axes(axes or range(x.ndim), x.ndim)
-    roi, scales, sizes = (None if v is None or v.shape == (0,) else v for v in (roi, scales, sizes))
+    roi, scales, sizes = map(given, (roi, scales, sizes))
 
-    factors: dict[int, float] = {}
     if scales is not None and sizes is None:
-        factors = _per_axis(axes, known(scales, "scales"), "scales")
-        new = _scaled_sizes(x, factors)
+        plan = _by_scales(x, scales, axes, analysis)
     elif sizes is None or scales is not None:
         raise ValueError("exactly one of scales and sizes must be given")
     elif policy == "stretch":
-        new = _changed_sizes(x, sizes, axes, analysis)
+        plan = _by_sizes(x, sizes, axes, analysis)
     else:
-        new, factors = _fit(x, _per_axis(axes, known(sizes, "sizes"), "sizes"), policy)
+        plan = _by_bounds(x, sizes, axes, policy)
 
-    crops = {}
     if coordinates == "tf_crop_and_resize" and roi is not None:
-        if scales is not None:
-            raise UnsupportedError("tf_crop_and_resize is supported with sizes, not with scales")
-        pairs = np.reshape(known(roi, "roi"), (2, -1)).T.tolist()
-        crops = {a: pair for a, pair in _per_axis(axes, pairs, "ranges").items() if pair != [0, 1]}
-        new = {axis: sizes_of(x, axis, axis + 1) for axis in crops} | new
-    return _resize_axes(
+        ends = _entries(roi, 2 * len(axes), "starts and ends", analysis)
+        for n, axis in enumerate(axes):
+            if (ends[n], ends[len(axes) + n]) != (0, 1):
+                plan.crops[axis] = op.take(roi, integers([n, len(axes) + n]), 0).astype("float32")
+                plan.sizes.setdefault(axis, sizes_of(x, axis, axis + 1))
+    return _apply(
         x,
-        new,
-        factors,
-        crops,
-        mode=mode,
+        plan,
+        mode,
+        bool(antialias),
         coordinate_transformation_mode=coordinates,
         rounding_method=nearest_mode,
         cubic_alpha=cubic_coeff_a,

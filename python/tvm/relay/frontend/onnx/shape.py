@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from tvm.error import ModelError
 from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr
 from tvm.relay.frontend.onnx.operands import (
     Static,
     fixed,
+    given,
     integers,
     known,
     like,
@@ -22,9 +23,12 @@ from tvm.relay.frontend.onnx.operands import (
     reshaped,
     scalar,
     sizes_of,
+    spread,
+    vector,
 )
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.topi.checks import normalize_axes, normalize_axis
+from tvm.topi.slicing import BEYOND_ANY_SIZE
 
 
 @converter("Constant")
@@ -50,8 +54,22 @@ def constant_of_shape(shape: Static, *, value: np.ndarray | None = None) -> Expr
     return op.full(Constant(np.zeros((), "float32") if value is None else value.reshape(())), shape)
 
 
+@converter("OneHot", since=9)
+def one_hot(indices: Expr, depth: Static, values: Expr, *, axis: int = -1) -> Expr:
+    off, on = map(scalar, op.split(values, 2))
+    return op.one_hot(indices, on, off, scalar(depth).astype("int64"), axis, values.dtype)
+
+
+@converter("OneHot", since=11)  # Negative indices began to count from the end.
+def one_hot_wrapping(indices: Expr, depth: Static, values: Expr, *, axis: int = -1) -> Expr:
+    indices = indices.astype("int64")
+    indices = op.where(indices < integers(0), indices + scalar(depth).astype("int64"), indices)
+    return one_hot(indices, depth, values, axis=axis)
+
+
 @converter("Range")
-def arange(start: Static, limit: Static, delta: Static) -> Expr:
+def arange(start: Static, limit: Static, delta: Static, *, stash_type: int = 1) -> Expr:
+    require_supported("stash_type", stash_type, TensorProto.FLOAT)
     return op.arange(scalar(start), scalar(limit), scalar(delta), start.dtype)
 
 
@@ -88,7 +106,7 @@ def squeeze_by_attribute(x: Expr, *, axes: Sequence[int] | None = None) -> Expr:
 
 @converter("Squeeze", since=13)
 def squeeze_by_input(x: Expr, axes: Static | None = None) -> Expr:
-    return squeeze_by_attribute(x, axes=None if axes is None else known(axes, "axes"))
+    return op.squeeze(x, given(axes))
 
 
 @converter("Unsqueeze")
@@ -100,7 +118,9 @@ def unsqueeze_by_attribute(x: Expr, *, axes: Sequence[int]) -> Expr:
 
 @converter("Unsqueeze", since=13)
 def unsqueeze_by_input(x: Expr, axes: Static) -> Expr:
-    return unsqueeze_by_attribute(x, axes=known(axes, "axes"))
+    if isinstance(axes, Constant):
+        return unsqueeze_by_attribute(x, axes=known(axes, "axes"))
+    return op.unsqueeze(x, axes)
 
 
 @converter("Transpose")
@@ -138,8 +158,10 @@ def slice_by_attributes(
 def slice_by_inputs(
     x: Expr, starts: Static, ends: Static, axes: Static | None = None, steps: Static | None = None
 ) -> Expr:
-    strides = None if steps is None else known(steps, "steps")
-    return op.strided_slice(x, starts, ends, strides, None if axes is None else known(axes, "axes"))
+    if axes is None or isinstance(axes, Constant):
+        return op.strided_slice(x, starts, ends, steps, known(axes, "axes") if axes else None)
+    starts, ends = spread(starts, axes, x.ndim, 0), spread(ends, axes, x.ndim, BEYOND_ANY_SIZE)
+    return op.strided_slice(x, starts, ends, steps and spread(steps, axes, x.ndim, 1))
 
 
 @converter("Split", since=2)
@@ -157,17 +179,15 @@ def split_by_attribute(
 def split_by_input(
     x: Expr, split: Static | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> Sequence[Expr]:
-    if split is None and not num_outputs:
-        return op.split(x, outputs, axis)
     if isinstance(split, Constant):
         return split_by_attribute(x, axis=axis, split=known(split, "split"), outputs=outputs)
-    if split is None:  # The last part is the short one.
-        axis = normalize_axis(axis, x.ndim)
-        length = (sizes_of(x, axis, axis + 1) + integers(num_outputs - 1)) / integers(num_outputs)
-        lengths = [length] * num_outputs
-    else:
-        lengths = [op.strided_slice(split, [n], [n + 1]) for n in range(outputs)]
-    cuts = list(itertools.accumulate(lengths, initial=integers([0])))
+    if split is not None:
+        return [op.split_part(x, split, axis, n) for n in range(outputs)]
+    if not num_outputs:
+        return op.split(x, outputs, axis)
+    axis = normalize_axis(axis, x.ndim)
+    length = (sizes_of(x, axis, axis + 1) + integers(num_outputs - 1)) / integers(num_outputs)
+    cuts = [length * integers(n) for n in range(num_outputs + 1)]  # The last part is the short one.
     return [
         op.strided_slice(x, start, stop, axes=[axis]) for start, stop in itertools.pairwise(cuts)
     ]
@@ -191,14 +211,17 @@ def pad_by_inputs(
 ) -> Expr:
     widths = op.transpose(op.reshape(pads, [2, -1]))
     if axes is not None:
-        padded = normalize_axes(known(axes, "axes"), x.ndim)
-        if widths.shape[0] != len(padded):
-            raise ModelError("pads must hold two numbers for each axis")
-        rows = [padded.index(axis) if axis in padded else len(padded) for axis in range(x.ndim)]
-        widths = op.take(op.concatenate([widths, integers([[0, 0]])], 0), integers(rows), 0)
-    return op.nn.pad(
-        x, widths, like(0, x) if value is None or value.shape == (0,) else scalar(value), mode
-    )
+        widths = spread(widths, vector(axes), x.ndim, 0)
+    value = given(value)
+    return op.nn.pad(x, widths, like(0, x) if value is None else scalar(value), mode)
+
+
+@converter("CenterCropPad")
+def center_crop_pad(x: Expr, shape: Static, *, axes: Sequence[int] | None = None) -> Expr:
+    chosen = integers(range(x.ndim) if axes is None else axes)
+    growth = shape.astype("int64") - op.take(sizes_of(x), chosen, 0, mode="raise")
+    before = growth / integers(2)  # Truncation puts the odd pixel last, to pad or to crop.
+    return op.nn.pad(x, spread(op.stack([before, growth - before], 1), chosen, x.ndim, 0))
 
 
 @converter("DepthToSpace")

@@ -1,0 +1,3 @@
+"""Operators for object detection, also known as `relay.vision`."""
+
+from tvm.relay.op.vision.suppression import *
