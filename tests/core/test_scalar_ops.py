@@ -12,9 +12,10 @@ import tvm
 from tvm import te
 from tvm.error import DTypeError, ShapeError
 from tvm.ir import intrinsics, scalar
-from tvm.runtime.dtype import DTYPES
+from tvm.runtime import dtype as dtypes
 from tvm.te.evaluate import NotEvaluable, evaluate
 
+DTYPES = [dtype for dtype in dtypes.DTYPES if dtype not in dtypes.NARROW]
 FLOATS = [dtype for dtype in DTYPES if "float" in dtype]
 INTEGERS = [dtype for dtype in DTYPES if "int" in dtype]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -73,7 +73,7 @@ REFUSALS = {
     },
     UnsupportedError: {
         "only the first 1 of its 2 outputs": node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
-        "bfloat16": node("Cast", X, to=TensorProto.BFLOAT16),
+        "complex64": node("Cast", X, to=TensorProto.COMPLEX64),
         "training mode": node("Dropout", X, 0.5, True),
         "past_key": node("Attention", *[IMAGE] * 3, None, IMAGE, IMAGE, opset=23),
     },

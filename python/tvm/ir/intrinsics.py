@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
+import ml_dtypes
 
 from tvm.error import DTypeError
 from tvm.ir.scalar import (
@@ -18,6 +18,7 @@ from tvm.ir.scalar import (
     const,
     is_float,
     is_signed,
+    itemsize,
     lanewise,
     select,
     unify,
@@ -29,6 +30,7 @@ FUNCTIONS = (
     *("exp", "log", "log2", "log10", "log1p", "sqrt", "erf", "tanh", "sigmoid"),
     *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
 )
+ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to an integer, which lands in the low bits.
 
 
 def function(name: str, x: Operand) -> PrimExpr:
@@ -67,6 +69,17 @@ def reinterpret(x: PrimExpr, dtype: str) -> PrimExpr:
     return lanewise("reinterpret", (x,), dtype)
 
 
+def regroup(vector: PrimExpr, dtype: str) -> PrimExpr:
+    """The same bytes as more lanes of a narrower type, or as fewer of a wider one."""
+    lanes = vector.lanes * itemsize(vector.dtype) // itemsize(dtype)
+    return apply("reinterpret", (vector,), dtype, lanes)
+
+
+def dot(total: PrimExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Each int32 of `total`, plus the products of the narrower lanes of `a` and `b` beside it."""
+    return apply("dot", (total, a, b), total.dtype, total.lanes)
+
+
 def reduce_lanes(op: str, vector: PrimExpr) -> PrimExpr:
     """Combine a vector's lanes with add, mul, min, max, and or or."""
     return vector if vector.lanes == 1 else apply("lanes", (vector,), vector.dtype, detail=op)
@@ -91,14 +104,23 @@ def checked(value: PrimExpr, holds: Operand, expected: str, got: str, *sizes: Op
     )
 
 
+def _or_finite(infinity: float, extreme: object, dtype: str) -> Const:
+    """Some narrow types have no infinity."""
+    return const(infinity if const(infinity, dtype).value == infinity else extreme, dtype)
+
+
 def min_value(dtype: str) -> Const:
     """The identity of `max`: -inf for floats."""
-    return const(-math.inf if is_float(dtype) else dtype != "bool" and np.iinfo(dtype).min, dtype)
+    if is_float(dtype):
+        return _or_finite(-math.inf, ml_dtypes.finfo(dtype).min, dtype)
+    return const(dtype != "bool" and ml_dtypes.iinfo(dtype).min, dtype)
 
 
 def max_value(dtype: str) -> Const:
     """The identity of `min`: inf for floats."""
-    return const(math.inf if is_float(dtype) else dtype == "bool" or np.iinfo(dtype).max, dtype)
+    if is_float(dtype):
+        return _or_finite(math.inf, ml_dtypes.finfo(dtype).max, dtype)
+    return const(dtype == "bool" or ml_dtypes.iinfo(dtype).max, dtype)
 
 
 def identity(op: str, dtype: str) -> Const:

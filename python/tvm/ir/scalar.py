@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm.error import DTypeError
+from tvm.runtime.dtype import bit_width
 
 INDEX = "int64"
 HANDLE = "handle"
@@ -27,7 +28,7 @@ Size: TypeAlias = "PrimExpr | int"
 
 
 def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
+    return dtype.startswith(("float", "bfloat"))
 
 
 def is_signed(dtype: str) -> bool:
@@ -156,7 +157,7 @@ def const(value: Any, dtype: str | None = None) -> Const:
     elif dtype == "bool":
         value = bool(value)
     else:
-        span = 1 << 8 * itemsize(dtype)
+        span = 1 << bit_width(dtype)
         lowest = -span // 2 if is_signed(dtype) else 0
         value = (int(value) - lowest) % span + lowest
     key = (dtype, repr(value))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tvm.ir.intrinsics import FUNCTIONS, absolute, fma, function, reinterpret
+from tvm.ir.intrinsics import FUNCTIONS, ROUNDER, absolute, fma, function, reinterpret
 from tvm.ir.scalar import (
     Apply,
     PrimExpr,
@@ -26,7 +26,6 @@ from tvm.ir.scalar import (
 
 LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 LN2_LOW = math.log(2) - LN2_HIGH
-ROUNDER = 1.5 * 2**23  # Adding it rounds a float32 to an integer, which lands in the low bits.
 EXPONENT_BIAS = 127
 
 # Lowest power first.
@@ -128,21 +127,12 @@ def _floored(op: str, a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return function("floor", a / b) if is_float(a.dtype) else a / b - cast(wrong_side, a.dtype)
 
 
-def _to_half(x: PrimExpr) -> PrimExpr:
-    """Rounding a float64 to an odd float32 first keeps the second rounding from meeting a tie."""
-    near = cast(x, "float32")
-    truncated = reinterpret(near, "int32") - cast(absolute(near) > absolute(x), "int32")
-    return cast(reinterpret(truncated | cast(near != x, "int32"), "float32"), "float16")
-
-
 def expand(node: Apply) -> PrimExpr | None:
     """`node` in simpler operations, or None if a code generator should take it as it is."""
     match node.op, node.dtype:
         case op, "float16" if op in (*FUNCTIONS, "pow", "mod"):
             wide = tuple(cast(arg, "float32") for arg in node.args)
             return cast(lanewise(op, wide, "float32"), "float16")
-        case "cast", "float16" if node.args[0].dtype == "float64":
-            return _to_half(node.args[0])
         case op, "float32" if op in FLOAT32:
             return FLOAT32[op](node.args[0])
         case "sigmoid", _:

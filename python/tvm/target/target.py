@@ -34,13 +34,15 @@ class InstructionSet:
 # Newest first, for each architecture.
 INSTRUCTION_SETS = (
     InstructionSet(
-        "x86_64", _V4, 64, 32,
-        "x86-64-v4|skylake-avx512|skx|(cascade|cooper|cannon|tiger|rocket)lake|icelake-(client|server)"
+        "x86_64", (*_V4, "avx512vnni"), 64, 32,
+        "(cascade|cooper|tiger|rocket)lake|icelake-(client|server)"
         "|(sapphire|emerald|granite|diamond)rapids|znver[45]",
     ),
+    InstructionSet("x86_64", _V4, 64, 32, "x86-64-v4|skylake-avx512|skx|cannonlake"),
+    InstructionSet("x86_64", (*_V3, "avxvnni"), 32, 16, "(alder|raptor|meteor|arrow|lunar)lake"),
     InstructionSet(
         "x86_64", _V3, 32, 16,
-        "x86-64-v3|core-avx2|haswell|broadwell|(sky|alder|raptor|meteor|arrow|lunar)lake|znver[123]",
+        "x86-64-v3|core-avx2|haswell|broadwell|skylake|znver[123]",
     ),
     InstructionSet(
         "x86_64", _V2, 16, 16,
@@ -118,16 +120,22 @@ class Target:
         # -mattr moves to the oldest set with the added features, or the newest without the removed.
         added = {name.lstrip("+") for name in self.mattr if name[0] != "-"}
         removed = {name[1:] for name in self.mattr if name[0] == "-"}
-        if unused := (added | removed) - set(choices[0].features):
+        if unused := (added | removed).difference(*(each.features for each in choices)):
             raise UnsupportedError(
                 f"-mattr names features that are not used: {', '.join(sorted(unused))}"
             )
         wanted = added | set(base.features)
-        richest = max(i for i, each in enumerate(choices) if wanted <= set(each.features))
-        for each in choices[richest:]:
-            if removed.isdisjoint(each.features):
+        richest = next((each for each in choices[::-1] if wanted <= set(each.features)), None)
+        allowed = (set(richest.features) if richest else wanted.union(_V4)) - removed
+        for each in choices:
+            if allowed >= set(each.features):
                 return each
         raise UnsupportedError(f"{self.arch} code needs {', '.join(sorted(removed))}")
+
+    @property
+    def has_dot_product(self) -> bool:
+        """Whether one instruction adds four products of bytes to each 32-bit lane."""
+        return not {"avx512vnni", "avxvnni"}.isdisjoint(self.features)
 
     @property
     def triple(self) -> str:

@@ -14,6 +14,7 @@ from tvm.error import ShapeError
 from tvm.ir.arith import canonical, linear_in, proves, simplify
 from tvm.ir.intrinsics import identity
 from tvm.ir.scalar import Apply, Const, PrimExpr, Size, Var, as_expr, binary, is_float, substitute
+from tvm.runtime.dtype import widened
 from tvm.te.tensor import Computed, Tensor, dependencies, replace_reads
 
 
@@ -88,14 +89,14 @@ class _Grid:
                 if {*operands[1], *operands[3]} == set(varying):
                     total = np.einsum(*operands, [i for i in varying if i < kept], optimize=True)
                     return np.reshape(total, self.sizes[:kept])
-        if math.prod(self.sizes) > MAX_REDUCTION:
+        largest = max((self.arrays[each].size for each in tensor.input_tensors), default=0)
+        if math.prod(self.sizes) > max(MAX_REDUCTION, largest):
             raise NotEvaluable
-        terms = np.broadcast_to(self._value(tensor.body), self.sizes)
+        terms = np.broadcast_to(widened(self._value(tensor.body)), self.sizes)
         combine: Any = _NUMPY.get(tensor.combiner, np.add)
-        start = np.array(identity(tensor.combiner, tensor.dtype).value, tensor.dtype)
-        return np.asarray(
-            combine.reduce(terms, tuple(range(kept, terms.ndim)), tensor.dtype, initial=start)
-        )
+        start = np.array(identity(tensor.combiner, tensor.dtype).value, terms.dtype)
+        result = combine.reduce(terms, tuple(range(kept, terms.ndim)), terms.dtype, initial=start)
+        return np.asarray(result).astype(tensor.dtype, copy=False)
 
     def _value(self, node: PrimExpr) -> Any:
         if node not in self._done:
@@ -114,10 +115,11 @@ class _Grid:
             _, holds, *sizes = np.broadcast_arrays(*args)
             quoted = [size[~holds].flat[0] for size in sizes]
             raise ShapeError(*(text.format(*quoted) for text in node.detail))
-        if node.op in ("cast", "checked"):
-            return args[0]
         if node.op == "reinterpret":
             return args[0].view(node.dtype)
+        args = list(map(widened, args))
+        if node.op in ("cast", "checked"):
+            return args[0]
         return (_NUMPY.get(node.op) or getattr(np, node.op))(*args)
 
     def _read(self, array: np.ndarray, indices: tuple[PrimExpr, ...]) -> Any:

@@ -6,15 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from tvm.error import DTypeError
 from tvm.ir import intrinsics, scalar
 from tvm.ir.arith import broadcast_size, same
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import absolute, function
-from tvm.ir.scalar import INDEX, PrimExpr, Size, is_float, itemsize, select
-from tvm.runtime.dtype import dtype_name
+from tvm.ir.scalar import INDEX, PrimExpr, Size, is_float, select
+from tvm.runtime.dtype import bit_width, dtype_name, wide_type
 from tvm.te.tensor import Shape, Tensor, compute
 from tvm.topi.checks import accumulator, normalize_axis, require_same_dtype, require_shape
 
@@ -76,8 +74,8 @@ UNARY: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     "logical_not": lambda x: ~_boolean(x),
     "bitwise_not": lambda x: ~x,
     "isnan": lambda x: x != x,  # noqa: PLR0124
-    "isinf": lambda x: absolute(x) == math.inf,
-    "isfinite": lambda x: absolute(x) < math.inf,
+    "isinf": lambda x: absolute(x.astype(wide_type(x.dtype))) == math.inf,
+    "isfinite": lambda x: absolute(x.astype(wide_type(x.dtype))) < math.inf,
 }
 
 BINARY: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
@@ -121,15 +119,16 @@ def cast(data: Tensor, dtype: str) -> Tensor:
 
 
 def reinterpret(data: Tensor, dtype: str) -> Tensor:
-    if itemsize(dtype_name(dtype)) != itemsize(data.dtype) or "bool" in (dtype, data.dtype):
+    dtype = dtype_name(dtype)
+    if bit_width(dtype) != bit_width(data.dtype) or "bool" in (dtype, data.dtype):
         raise DTypeError(f"a numeric type of the same width as {data.dtype}", dtype)
     return apply(lambda x: intrinsics.reinterpret(x, dtype), data)
 
 
 def clip(a: Tensor, a_min: float, a_max: float) -> Tensor:
     if not is_float(a.dtype):
-        limits = np.iinfo(a.dtype)
-        a_min, a_max = (int(min(max(bound, limits.min), limits.max)) for bound in (a_min, a_max))
+        low, high = intrinsics.min_value(a.dtype).value, intrinsics.max_value(a.dtype).value
+        a_min, a_max = (int(min(max(bound, low), high)) for bound in (a_min, a_max))
     return apply(lambda x: scalar.minimum(scalar.maximum(x, a_min), a_max), a)
 
 

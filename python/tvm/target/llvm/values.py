@@ -9,9 +9,8 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tvm.error import UnsupportedError
 from tvm.ir.arith import proves
-from tvm.ir.intrinsics import FUNCTIONS, ROUNDINGS, identity, reinterpret
+from tvm.ir.intrinsics import FUNCTIONS, ROUNDINGS, identity, regroup, reinterpret
 from tvm.ir.scalar import (
     COMPARISONS,
     HANDLE,
@@ -28,12 +27,20 @@ from tvm.ir.scalar import (
     itemsize,
     select,
 )
+from tvm.runtime.dtype import NARROW
 from tvm.target import math as vector_math
+from tvm.target import narrow
 from tvm.target.target import Target
 from tvm.tir.stmt import CONTEXT, load
 
 _TYPES = {"float16": "half", "float32": "float", "float64": "double", "bool": "i1", HANDLE: "ptr"}
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "nearbyint": "roundeven"}
+# By vector width: the x86 feature and the intrinsic that add up products of pairs of int16.
+_PAIRS = {
+    128: ("sse2", "x86.sse2.pmadd.wd"),
+    256: ("avx2", "x86.avx2.pmadd.wd"),
+    512: ("avx512bw", "x86.avx512.pmaddw.d.512"),
+}
 
 
 def llvm_type(dtype: str, lanes: int = 1) -> str:
@@ -51,6 +58,8 @@ def stored(dtype: str) -> str:
 
 
 def _literal(node: Const) -> str:
+    if node.dtype in NARROW:
+        return str(narrow.code_of(node.value, node.dtype))
     if is_float(node.dtype):
         return f"0x{struct.pack('>d', node.value).hex()}"
     return str(node.value).lower()
@@ -76,6 +85,8 @@ class ModuleText:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        has_half = not {"f16c", "neon"}.isdisjoint(target.features)
+        self.lacking_types = {*NARROW} if has_half else {*NARROW, "float16"}
         self.definitions: dict[str, str] = {}
         self.declarations: dict[str, str] = {}
         self._strings: dict[str, str] = {}
@@ -160,12 +171,11 @@ class ValueWriter:
     def _translate(self, node: Apply) -> str | PrimExpr:
         """The name of the result, or a simpler expression for it."""
         op, args, kind = node.op, node.args, type_of(node)
-        if node.dtype == "float16" and {"f16c", "neon"}.isdisjoint(self.module.target.features):
-            raise UnsupportedError("float16 needs a CPU with F16C or NEON")
         if op in ("floordiv", "floormod") and node.dtype == INDEX and node.pure:
             if node.lanes == 1 and proves(args[0] >= 0, args[1] >= 0):
                 return self._divide("udiv" if op == "floordiv" else "urem", *args)
-        if (simpler := vector_math.expand(node)) is not None:
+        simpler = narrow.expand(node, self.module.lacking_types)
+        if simpler is not None or (simpler := vector_math.expand(node)) is not None:
             for arg in args:  # First, so that recursion is no deeper than the expression as given.
                 self.value(arg)
             return simpler
@@ -276,6 +286,28 @@ class ValueWriter:
 
     def _reinterpret(self, node: Apply) -> str:
         return self.compute(f"bitcast {self.typed(node.args[0])} to {type_of(node)}")
+
+    def _dot(self, node: Apply) -> str | PrimExpr:
+        """Never by an instruction that saturates."""
+        total, a, b = node.args
+        target, kind, bits = self.module.target, type_of(node), 32 * node.lanes
+        feature, multiply_pairs = _PAIRS.get(bits, ("", ""))
+        if target.arch == "x86_64" and feature in ("sse2", *target.features):
+            if a.dtype == b.dtype == "int16":
+                if target.has_dot_product:
+                    return self.intrinsic(f"x86.avx512.vpdpwssd.{bits}", kind, total, a, b)
+                pairs = self.intrinsic(multiply_pairs, kind, a, b)
+                return self.compute(f"add {self.typed(total)}, {pairs}")
+            if target.has_dot_product and {a.dtype, b.dtype} == {"uint8", "int8"}:
+                unsigned, signed = (a, b) if a.dtype == "uint8" else (b, a)
+                return self.intrinsic(f"x86.avx512.vpdpbusd.{bits}", kind, total, unsigned, signed)
+        width = 8 * itemsize(a.dtype)
+
+        def field(vector: PrimExpr, first: int) -> PrimExpr:
+            word = regroup(vector, "int32" if is_signed(vector.dtype) else "uint32")
+            return cast((word << (32 - width - first)) >> (32 - width), "int32")
+
+        return sum((field(a, first) * field(b, first) for first in range(0, 32, width)), total)
 
     def _select(self, node: Apply) -> str:
         return self.compute(f"select {', '.join(map(self.typed, node.args))}")

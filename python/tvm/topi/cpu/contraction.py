@@ -8,16 +8,19 @@ from functools import partial
 import attrs
 
 from tvm.ir.arith import ceil_div, linear_in, product, same, simplify, unravel
-from tvm.ir.scalar import PrimExpr, Size
+from tvm.ir.scalar import PrimExpr, Size, itemsize
 from tvm.te.tensor import Axis, Shape, Tensor, compute
 from tvm.tir.stmt import Buffer
 from tvm.topi.convolution import Convolution
+from tvm.topi.cpu import arithmetic as arithmetics
+from tvm.topi.cpu.arithmetic import Arithmetic, in_steps, words
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Prefetch, Tiling, estimate, multiply
-from tvm.topi.elementwise import broadcast_indices
+from tvm.topi.cpu.kernel import Kernel, Strided
+from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, PLAIN, Prefetch, Tiling, estimate, multiply
+from tvm.topi.elementwise import broadcast_indices, cast
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import view
+from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
 
 Indices = Sequence[Size]
@@ -32,6 +35,7 @@ class Problem:
     """For each batch index and group, A[rows, depth] times b[depth, columns].
 
     The result's indices are those of the batch and the row, and then the groups' columns in turn.
+    `b` is encoded for `arithmetic`, and the last axis of the depth counts its steps.
     """
 
     batch: Indices
@@ -41,6 +45,7 @@ class Problem:
     b: Tensor  # Axes that broadcast to the batch, then the group, the depth and the column.
     depth_rank: int
     group_stride: Size = 0  # In A.
+    arithmetic: Arithmetic = PLAIN
 
     @property
     def groups(self) -> Size:
@@ -48,7 +53,8 @@ class Problem:
 
     @property
     def depth(self) -> Indices:
-        return self.b.shape[-1 - self.depth_rank : -1]
+        *outer, lines = self.b.shape[-1 - self.depth_rank : -1]
+        return [*outer, simplify(lines // self.arithmetic.lines)]
 
     def depth_loops(self) -> list[tuple[Size, Size]]:
         """The (extent, stride) of each summed axis, joined with the next if A is contiguous."""
@@ -70,7 +76,7 @@ def _blocking(k: Kernel, problem: Problem, tiling: Tiling) -> tuple[int, bool]:
     Otherwise a task is one panel against a block of rows that stays in cache, and B streams.
     """
     cores, room = k.target.num_cores, k.target.cache_bytes // 2 // FLOAT_BYTES
-    depth = estimate(product(problem.depth))
+    depth = estimate(product(problem.depth)) * problem.arithmetic.lines
     tiles, batch = estimate(tiling.tiles), estimate(product(problem.batch))
     panels = estimate(problem.groups * tiling.panels)
     rows, columns = estimate(tiling.rows), panels * tiling.width
@@ -111,7 +117,7 @@ class Contraction:
         corner = [0] * problem.depth_rank
         b_shape = problem.b.shape[: -2 - problem.depth_rank]
         b_batch = broadcast_indices(b_shape, batch, problem.batch)
-        ahead = STREAM_AHEAD if tiling.tiles == 1 else self.steps * tiling.width
+        ahead = STREAM_AHEAD if tiling.tiles == 1 else self.steps * tiling.stride
         for first, height in tiling.heights(k, tile):
             row = partial(self._row, batch, origin, first)
             rows = [k.view(problem.a, problem.a_position(row(i), corner)) for i in range(height)]
@@ -123,7 +129,7 @@ class Contraction:
                 )
                 b = k.view(self.packed, [*b_batch, group, panel, *corner, 0])
                 prefetch = share and Prefetch.share(
-                    k, k.view(b, ahead), *share, self.steps, tiling.width
+                    k, k.view(b, ahead), *share, self.steps, tiling.stride
                 )
                 group_rows = [k.view(each, group * problem.group_stride) for each in rows]
                 totals = multiply(k, tiling, group_rows, problem.depth_loops(), b, prefetch)
@@ -157,10 +163,12 @@ class Contraction:
 
 
 def contract(k: Kernel, problem: Problem, epilogue: Epilogue) -> None:
-    tiling = Tiling.choose(product(problem.rows), problem.b.shape[-1], k.target)
+    rows, columns = product(problem.rows), problem.b.shape[-1]
+    tiling = Tiling.choose(rows, columns, k.target, arithmetic=problem.arithmetic)
     writer, (most, all_panels) = Contraction(k, problem, tiling), _blocking(k, problem, tiling)
     blocks, panels = ceil_div(tiling.tiles, most), simplify(problem.groups * tiling.panels)
-    cycles = product([*problem.batch, tiling.tiles, panels, writer.steps + 8, tiling.height])
+    work = writer.steps * problem.arithmetic.lines + 8
+    cycles = product([*problem.batch, tiling.tiles, panels, work, tiling.height])
     grid = [*problem.batch, blocks, 1 if all_panels else panels]
     with k.tasks(grid, cycles) as (*batch, block, panel):
         if all_panels:
@@ -172,22 +180,45 @@ def contract(k: Kernel, problem: Problem, epilogue: Epilogue) -> None:
             writer.tile(epilogue, batch, tile, (panel, panel + 1), (tile - first, sharers))
 
 
+def _rows(k: Kernel, a: Tensor, arithmetic: Arithmetic, linear_axes: int = 1) -> Strided:
+    """`a` in the type that is multiplied, and with a last axis that holds whole steps."""
+    a, group = cast(a, arithmetic.a_dtype), arithmetic.group
+    padded = in_steps(a, -1, group)
+    if (
+        padded is a
+        or not isinstance(depth := padded.shape[-1], int)
+        or depth * itemsize(a.dtype) > 8
+    ):
+        return k.strided(padded, linear_axes)
+    # So short an axis is copied as one word, which leaves the axis before it to the vector lanes.
+    memory = k.materialize(words(a, -1, depth))
+    return Strided.of(Buffer(memory.data, a.dtype, padded.shape))
+
+
 def matrix_problem(k: Kernel, operands: MatrixProduct, shape: Shape) -> Problem:
     """When all of A meets the same matrix, its leading axes are just more rows."""
-    a, b, leading = k.strided(operands.a), operands.b, shape[:-1]
+    b, leading = operands.b, shape[:-1]
     split = 0 if all(size == 1 for size in b.shape[:-2]) else len(leading) - 1
+    arithmetic = arithmetics.choose(k, operands.a, b, estimate(product(leading[split:])))
+    a, b = _rows(k, operands.a, arithmetic), arithmetic.encode(b)
     b = view(b, [*b.shape[: -2 if split else 0], 1, *b.shape[-2:]])
 
     def a_position(row: Indices, depth: Indices) -> Size:
-        return a.position([*broadcast_indices(operands.a.shape[:-1], row, leading), *depth])
+        start = broadcast_indices(operands.a.shape[:-1], row, leading)
+        return a.position([*start, depth[0] * arithmetic.group])
 
-    return Problem(leading[:split], leading[split:], a.memory, a_position, b, 1)
+    return Problem(leading[:split], leading[split:], a.memory, a_position, b, 1, 0, arithmetic)
 
 
 def convolution_problem(k: Kernel, conv: Convolution, shape: Shape) -> Problem:
     """A row is an output pixel, and reads its window straight from the padded input."""
-    data = k.strided(conv.padded, linear_axes=len(conv.window) + 1)
+    arithmetic = arithmetics.choose(k, conv.data, conv.weight, estimate(product(shape[:-1])))
     *taps, depth, outputs = conv.weight.shape
+    image = conv.padded
+    if conv.groups != 1 and not same(depth % arithmetic.group, 0):
+        # A group's last step reads on into the next, where it meets weights of zero.
+        image = pad_constant(image, [*[(0, 0)] * (image.ndim - 1), (0, -depth % arithmetic.group)])
+    data = _rows(k, image, arithmetic, linear_axes=len(conv.window) + 1)
     columns = simplify(outputs // conv.groups)
     b = compute(
         [conv.groups, *taps, depth, columns],
@@ -197,6 +228,7 @@ def convolution_problem(k: Kernel, conv: Convolution, shape: Shape) -> Problem:
     def a_position(pixel: Indices, tap: Indices) -> Size:
         point = map(WindowAxis.source, conv.window, pixel[1:], tap)
         padded = (x + axis.before for x, axis in zip(point, conv.window, strict=True))
-        return data.position([pixel[0], *padded, tap[-1]])
+        return data.position([pixel[0], *padded, tap[-1] * arithmetic.group])
 
-    return Problem([], shape[:-1], data.memory, a_position, b, len(taps) + 1, depth)
+    lines = arithmetic.encode(b)
+    return Problem([], shape[:-1], data.memory, a_position, lines, len(taps) + 1, depth, arithmetic)

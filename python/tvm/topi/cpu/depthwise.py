@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from tvm.ir.arith import canonical, ceil_div, product, proves, simplify
-from tvm.ir.intrinsics import fma
-from tvm.ir.scalar import PrimExpr, Size, all_of, const, minimum, splat
+from tvm.ir.intrinsics import dot, fma, regroup
+from tvm.ir.scalar import PrimExpr, Size, all_of, const, is_float, itemsize, minimum, splat
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, estimate
+from tvm.topi.elementwise import cast
 from tvm.topi.window import WindowAxis
 
 MAX_STRIP = 8
@@ -33,6 +34,13 @@ def applies(conv: Convolution) -> bool:
     )
 
 
+def _add_product(total: PrimExpr, x: PrimExpr, weight: PrimExpr) -> PrimExpr:
+    """An integer weight is an int16 beside a zero: that multiplies faster than an int32."""
+    if is_float(total.dtype):
+        return fma(x, weight, total)
+    return dot(total, regroup(x, "int16"), regroup(weight, "int16"))
+
+
 class Strips:
     """Writes rows of output. With `prefetches`, `data` is taken to lie beyond the cache."""
 
@@ -40,7 +48,9 @@ class Strips:
         self, k: Kernel, conv: Convolution, data: Strided, epilogue: Epilogue, prefetches: bool
     ) -> None:
         self.k, self.conv, self.data, self.epilogue = k, conv, data, epilogue
-        self.weight, self.prefetches = Strided.of(k.materialize(conv.weight)), prefetches
+        self.dtype, self.prefetches = epilogue.anchor.dtype, prefetches
+        weight = conv.weight if is_float(self.dtype) else cast(conv.weight, "uint16")
+        self.weight = Strided.of(k.materialize(cast(weight, self.dtype)))
         self.lanes = k.target.vector_bytes // FLOAT_BYTES
         self.width, self.channels = epilogue.anchor.shape[-2:]
         self.length = math.ceil(estimate(self.width) / math.ceil(estimate(self.width) / MAX_STRIP))
@@ -99,7 +109,7 @@ class Strips:
         uses: dict[int, list[tuple[int, int]]] = {}
         for x, column in itertools.product(range(length), columns):
             uses.setdefault(x * last.stride + column * last.dilation, []).append((x, column))
-        totals = [k.local(splat(const(0.0), lanes)) for _ in range(length)]
+        totals = [k.local(splat(const(0, self.dtype), lanes)) for _ in range(length)]
         with ExitStack() as stack:
             taps = [stack.enter_context(k.range(axis.size, "tap")) for axis in outer]
             point = list(map(WindowAxis.source, outer, row[1:], taps))
@@ -116,15 +126,17 @@ class Strips:
             for offset in sorted(uses):
                 source = simplify(last.source(left, 0) + offset)
                 with k.if_(inside or (source >= 0) & (source < width)):
-                    value = k.let(self.data.vector([row[0], *point, source, c], lanes, mask))
+                    value = self.data.vector([row[0], *point, source, c], lanes, mask)
+                    value = k.let(value.astype(self.dtype))
                     for x, column in uses[offset]:
-                        totals[x].set(fma(value, weights[column], totals[x].value))
+                        totals[x].set(_add_product(totals[x].value, value, weights[column]))
         return [[total.value] for total in totals]
 
 
 def convolution(k: Kernel, conv: Convolution, epilogue: Epilogue) -> None:
     """A task is a row or, if rows are few, a part of its channels."""
-    is_large = not proves(product(conv.data.shape) * FLOAT_BYTES <= k.target.cache_bytes)
+    size = product(conv.data.shape) * itemsize(conv.data.dtype)
+    is_large = not proves(size <= k.target.cache_bytes)
     strips = Strips(k, conv, k.strided(conv.data), epilogue, is_large)
     *rows, width, channels = epilogue.anchor.shape
     vectors = ceil_div(channels, strips.lanes)

@@ -11,12 +11,16 @@ from tvm.ir.scalar import HANDLE, Size, Var, itemsize
 from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
-from tvm.topi.convolution import Convolution
-from tvm.topi.cpu import contraction, depthwise, expansion, winograd
+from tvm.topi.convolution import Convolution, TransposedConvolution
+from tvm.topi.cpu import contraction, depthwise, expansion, phases, recurrent, winograd
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.matmul import MatrixProduct
+from tvm.topi.recurrent import Recurrence
 from tvm.topi.shape import Concatenation
+
+# For each type of result, the types that the templates take it from.
+OPERANDS = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int8", "uint8", "int16")}
 
 
 @attrs.frozen
@@ -53,8 +57,11 @@ def _anchors(output: Tensor) -> list[Computed]:
         tensor
         for tensor in dependencies([output])
         if isinstance(tensor, Computed)
-        and isinstance(tensor.structure, MatrixProduct | Convolution | Concatenation)
-        and all(each.dtype == "float32" for each in (tensor, *tensor.input_tensors))
+        and isinstance(
+            tensor.structure, MatrixProduct | Convolution | TransposedConvolution | Concatenation
+        )
+        and tensor.dtype in OPERANDS
+        and all(each.dtype in OPERANDS[tensor.dtype] for each in tensor.input_tensors)
         and not any(proves(axis.length == 0) for axis in (*tensor.axis, *tensor.reduce_axis))
     ]
 
@@ -67,10 +74,18 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
         case [Convolution() as conv] if depthwise.applies(conv):
             depthwise.convolution(k, conv, epilogue)
         case [Convolution() as conv]:
-            if k.is_constant(conv.weight) and (plan := winograd.choose(conv, shape, k.target)):
+            is_plain = conv.data.dtype == conv.weight.dtype == "float32"
+            if (
+                is_plain
+                and k.is_constant(conv.weight)
+                and (plan := winograd.choose(conv, shape, k.target))
+            ):
                 winograd.convolution(k, plan, epilogue)
             else:
                 contraction.contract(k, contraction.convolution_problem(k, conv, shape), epilogue)
+        case [TransposedConvolution() as transposed]:
+            for part in phases.parts(k, transposed, epilogue):
+                _write_template(k, [part.anchor], part)
         case [MatrixProduct() as operands]:
             contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
         case [joined]:
@@ -90,7 +105,9 @@ def lower_kernel(
     k.bind_views(output)
     result = Var("out", HANDLE)
     out = Buffer(result, output.dtype, output.shape)
-    if anchors := _anchors(output):
+    if isinstance(output, Recurrence):
+        recurrent.recur(k, output, out)
+    elif anchors := _anchors(output):
         _write_template(k, anchors, Epilogue(k, anchors[-1], output, Strided.of(out)))
     else:
         k.compute(output, out)

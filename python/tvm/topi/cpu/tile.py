@@ -13,21 +13,21 @@ from contextlib import ExitStack
 import attrs
 
 from tvm.ir.arith import ceil_div, ravel, same, simplify
-from tvm.ir.intrinsics import fma
-from tvm.ir.scalar import PrimExpr, Size, const, minimum, splat
+from tvm.ir.scalar import PrimExpr, Size, const, itemsize, minimum, splat
 from tvm.target.target import Target
 from tvm.te.tensor import Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
+from tvm.topi.cpu.arithmetic import Arithmetic
 from tvm.topi.slicing import pad_constant
 
 FLOAT_BYTES = 4
 LINE = 16  # Floats in a cache line.
 FMA_PORTS, FMA_LATENCY, LOAD_PORTS = 2, 4, 2
 MAX_ROWS = 8  # Each row may need an address register.
-UNROLL = 4
 EVEN_TILES_PER_CORE = 8  # From here on, a few more tiles are worth equal shares for the threads.
 TYPICAL_SIZE = 192  # What the cost models assume of a size that is not known yet.
+PLAIN = Arithmetic()
 
 
 def estimate(size: Size) -> int:
@@ -51,26 +51,39 @@ class Tiling:
     height: int
     vectors: int
     lanes: int
+    arithmetic: Arithmetic = PLAIN
 
     @staticmethod
-    def choose(rows: Size, columns: Size, target: Target, min_lanes: int = 4) -> Tiling:
+    def choose(
+        rows: Size,
+        columns: Size,
+        target: Target,
+        min_lanes: int = 4,
+        arithmetic: Arithmetic = PLAIN,
+    ) -> Tiling:
+        registers = target.registers - arithmetic.temporaries
         lanes = target.vector_bytes // FLOAT_BYTES
         while lanes > min_lanes and estimate(columns) <= lanes // 2:
             lanes //= 2
         options = []
         for vectors in range(1, 9):
             # Registers hold the totals, a line of the panel and a broadcast; one row needs no line.
-            most = max(min((target.registers - 1) // vectors - 1, MAX_ROWS), 1)
+            most = max(min((registers - 1) // vectors - 1, MAX_ROWS), 1)
             tiles = ceil_div(rows, most)
             if isinstance(tiles, int) and tiles >= EVEN_TILES_PER_CORE * target.num_cores:
                 tiles += -tiles % target.num_cores
             height = -(-rows // tiles) if isinstance(rows, int) and isinstance(tiles, int) else most
-            options.append(Tiling(rows, columns, tiles, height, vectors, lanes))
+            options.append(Tiling(rows, columns, tiles, height, vectors, lanes, arithmetic))
         return min(options, key=lambda tiling: tiling.cycles)
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def stride(self) -> int:
+        """The elements of a panel that one step reads."""
+        return self.width * self.arithmetic.lines
 
     @property
     def panels(self) -> Size:
@@ -138,7 +151,7 @@ class Tiling:
 
 @attrs.frozen
 class Prefetch:
-    """Fetch `rate` floats from `start` on for each step, while the tile is being computed."""
+    """Fetch `rate` elements from `start` on for each step, while the tile is being computed."""
 
     start: Buffer
     rate: Size
@@ -153,9 +166,10 @@ class Prefetch:
 
     def issue(self, k: Builder, first_step: Size, steps: int, width: int) -> None:
         """A rate that is not known gets enough instructions for half of the panel."""
-        lines = -(-steps * (self.rate if isinstance(self.rate, int) else width // 2) // LINE)
+        length = LINE * FLOAT_BYTES // itemsize(self.start.dtype)
+        lines = -(-steps * (self.rate if isinstance(self.rate, int) else width // 2) // length)
         for line in range(lines):
-            k.prefetch(self.start, simplify(first_step * self.rate + line * LINE))
+            k.prefetch(self.start, simplify(first_step * self.rate + line * length))
 
 
 def multiply(
@@ -167,8 +181,9 @@ def multiply(
     prefetch: Prefetch | None = None,
 ) -> list[list[PrimExpr]]:
     """One tile's totals. `depth` has (extent, stride in A) for each loop, outermost first."""
-    lanes, width = tiling.lanes, tiling.width
-    totals = [[k.local(splat(const(0.0), lanes)) for _ in range(tiling.vectors)] for _ in rows]
+    arithmetic, width = tiling.arithmetic, tiling.stride
+    zeros = splat(const(0, arithmetic.total), tiling.lanes)
+    totals = [[k.local(zeros) for _ in range(tiling.vectors)] for _ in rows]
     *outer, (run, stride) = depth
     with ExitStack() as stack:
         point = [stack.enter_context(k.range(extent, "tap")) for extent, _ in outer]
@@ -176,16 +191,10 @@ def multiply(
         done = ravel(point, [extent for extent, _ in outer]) * run
 
         def step(r: Size) -> None:
-            line = [
-                k.let(panel.vector(simplify((done + r) * width + j * lanes), lanes))
-                for j in range(tiling.vectors)
-            ]
-            for row, sums in zip(rows, totals, strict=True):
-                a = k.let(splat(row[simplify(start + r * stride)], lanes))
-                for b, total in zip(line, sums, strict=True):
-                    total.set(fma(a, b, total.value))
+            arithmetic.step(k, totals, rows, start + r * stride, panel, (done + r) * width)
 
-        unroll = next((n for n in (UNROLL, 3, 2) if same(run % n, 0)), 2)
+        most = arithmetic.unroll
+        unroll = next((n for n in range(most, 1, -1) if same(run % n, 0)), min(most, 2))
         with k.range(run // unroll, "k") as block:
             if prefetch:
                 prefetch.issue(k, done + block * unroll, unroll, width)

@@ -13,7 +13,6 @@ from tvm.relay import op
 from tvm.relay.expr import Expr, const
 from tvm.relay.frontend.onnx.operands import (
     Static,
-    element_type,
     known,
     like,
     require_supported,
@@ -61,17 +60,6 @@ def dropout(
     if not is_test or (training is not None and any(known(training, "training_mode"))):
         raise UnsupportedError("training mode is not supported")
     return [x, op.ones_like(x).astype("bool")]
-
-
-@converter("Cast", since=6)
-def cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
-    """The last two attributes concern only 8-bit floats."""
-    return x.astype(element_type(to))
-
-
-@converter("CastLike")
-def cast_like(x: Expr, other: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
-    return x.astype(other.dtype)
 
 
 @converter("Reciprocal")
