@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
-from tvm.ir.arith import ceil_div, ravel
+from tvm.ir.arith import ravel
 from tvm.ir.guards import require
-from tvm.ir.intrinsics import reduce_lanes
-from tvm.ir.scalar import INDEX, PrimExpr, Size, const, if_then_else, minimum
+from tvm.ir.scalar import INDEX, Size, const
 from tvm.te.tensor import Extern, Tensor
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
@@ -16,21 +15,8 @@ from tvm.topi import elementwise
 from tvm.topi.checks import checked_sizes, require_shape, single
 from tvm.topi.creation import filled, full
 from tvm.topi.indexing import scatter_nd
+from tvm.topi.loops import each_candidate
 from tvm.topi.shape import broadcast_to, transpose, view
-
-BLOCK = 32  # Flags that one test can skip.
-
-
-def each_candidate(
-    k: Builder, mask: Buffer, start: Size, length: Size
-) -> Iterator[tuple[Size, PrimExpr]]:
-    """Loop over a run of flags, skipping blocks that are all false: each position, and its flag."""
-    with k.range(ceil_div(length, BLOCK), "block") as block:
-        first = block * BLOCK
-        some = reduce_lanes("or", mask.vector(start + first, BLOCK))
-        is_needed = if_then_else(first + BLOCK <= length, some, True)
-        with k.if_(is_needed), k.range(minimum(length - first, BLOCK)) as i:
-            yield first + i, mask[start + first + i]
 
 
 def first_nonzero(data: Tensor, count: Size) -> Tensor:

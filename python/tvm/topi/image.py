@@ -6,14 +6,15 @@ and the method turns that into a few weighted taps. No tap depends on the channe
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
-from tvm.ir.arith import proves, same, simplify
+from tvm.ir.arith import same, simplify
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import absolute, function
 from tvm.ir.scalar import (
@@ -218,29 +219,36 @@ def resize(
     }
     dtype, working = dtype_name(out_dtype or data.dtype), _working_type(data)
 
-    def sample(point: list[Size], pending: list[int]) -> PrimExpr:
-        """The value at `point`, whose `pending` axes are still positions in the output."""
-        if not pending:
-            return data[point]
-        axis, output = axes[pending[0]], point[pending[0]]
+    changed = {place: axis for place, axis in axes.items() if not axis.is_unchanged}
 
-        def at(position: Size) -> PrimExpr:
-            return sample(replaced(point, pending[0], position), pending[1:])
+    def along(source: Tensor, place: int) -> Tensor:
+        """A stage for each axis lets a schedule keep blended rows that several outputs share."""
+        axis = changed[place]
 
-        if method == "nearest_neighbor":
-            return at(axis.nearest(output, rounding_method))
-        taps = axis.taps(output, method, cubic_alpha, bool(cubic_exclude))
-        first, *rest = (at(x).astype(working) * weight.astype(working) for x, weight in taps)
-        return sum(rest, first)
+        def element(*i: Size) -> PrimExpr:
+            if method == "nearest_neighbor":
+                return source[replaced(i, place, axis.nearest(i[place], rounding_method))]
+            taps = axis.taps(i[place], method, cubic_alpha, bool(cubic_exclude))
+            first, *rest = (
+                source[replaced(i, place, x)].astype(working) * weight.astype(working)
+                for x, weight in taps
+            )
+            return sum(rest, first)
+
+        return compute(checked_sizes(replaced(source.shape, place, axis.new)), element, "resize")
+
+    sampled = functools.reduce(along, sorted(changed, reverse=True), data)
+    return _extrapolated(sampled, changed, const(extrapolation_value, dtype))
+
+
+def _extrapolated(sampled: Tensor, axes: Mapping[int, _ResizedAxis], value: PrimExpr) -> Tensor:
+    """`sampled` in the type of `value`, which stands for all that lies outside the image."""
 
     def element(*i: Size) -> PrimExpr:
-        changed = [place for place, axis in axes.items() if not axis.is_unchanged]
-        inside = all_of(*(axes[place].contains(i[place]) for place in changed))
-        value = sample(list(i), changed).astype(dtype)
-        return value if proves(inside) else select(inside, value, const(extrapolation_value, dtype))
+        inside = all_of(*(axis.contains(i[place]) for place, axis in axes.items()))
+        return select(inside, sampled[i].astype(value.dtype), value)
 
-    shape = [axes[n].new if n in axes else old for n, old in enumerate(data.shape)]
-    return compute(shape, element, "resize")
+    return compute(sampled.shape, element, "resize")
 
 
 def _filter(
@@ -310,15 +318,7 @@ def resample(
 
         sampled = compute(shape, weighted, "resample")
 
-    def element(*i: Size) -> PrimExpr:
-        value, inside = sampled[i].astype(data.dtype), line.contains(i[axis])
-        return (
-            value
-            if proves(inside)
-            else select(inside, value, const(extrapolation_value, data.dtype))
-        )
-
-    return compute(shape, element, "resample")
+    return _extrapolated(sampled, {axis: line}, const(extrapolation_value, data.dtype))
 
 
 def _scaled_size(size: Size, scale: Operand) -> Size:

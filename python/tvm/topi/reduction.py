@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvm.error import DTypeError
-from tvm.ir.arith import product
+from tvm.ir.arith import ceil_div, product
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import identity
-from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, cast, is_float
+from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, cast, is_float, minimum, splat
 from tvm.te import tensor as te
 from tvm.te.tensor import Extern, Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi import elementwise
 from tvm.topi.checks import Axes, accumulator, normalize_axes, normalize_axis
+from tvm.topi.loops import each_row
 from tvm.topi.shape import squeeze, view
+
+SCAN_LANES = 16
 
 
 def reduced_axes(rank: int, axis: Axes | None, exclude: bool = False) -> list[int]:
@@ -111,12 +114,18 @@ def scan(
     length, inner = data.shape[axis], product(data.shape[axis + 1 :])
 
     def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
-        with k.range(product(data.shape[:axis])) as before, k.range(inner) as after:
-            total = k.local(identity(combiner, accumulator(out.dtype)))
-            with k.range(length) as step:
-                place = (before * length + step) * inner + after
-                previous = k.let(total.value)
-                total.set(binary(combiner, previous, inputs[0][place].astype(previous.dtype)))
-                k.store(out, place, previous if exclusive else total.value)
+        for is_wide in k.cases(inner >= SCAN_LANES):
+            lanes = SCAN_LANES if is_wide else 1
+            strips = ceil_div(inner, lanes)
+            with each_row(k, product(data.shape[:axis]) * strips, length) as task:
+                # The last strip overlaps the one before it, and writes the same values there.
+                column = minimum(task % strips * lanes, inner - lanes)
+                first = k.let(task // strips * length * inner + column)
+                total = k.local(splat(identity(combiner, accumulator(out.dtype)), lanes))
+                with k.range(length) as step:
+                    place, previous = first + step * inner, k.let(total.value)
+                    term = inputs[0].vector(place, lanes).astype(previous.dtype)
+                    total.set(binary(combiner, previous, term))
+                    k.store(out, place, previous if exclusive else total.value)
 
     return Extern(data.shape, dtype, "scan", (data,), write)

@@ -21,6 +21,7 @@ from tvm.ir.scalar import (
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import (
     MAX_ELEMENTS,
+    as_list,
     checked_sizes,
     is_from_data,
     normalize_axes,
@@ -69,7 +70,7 @@ def strided_slice(
         far = select(rises, BEYOND_ANY_SIZE, -BEYOND_ANY_SIZE)
         limits = select(rises, 0, -1), select(rises, size, size - 1)
         first = _bound(begin[n] if n < len(begin) else -far, size, *limits)
-        last = end[n] if n < len(end) else far
+        last = simplify(end[n] if n < len(end) else far)
         if slice_mode == "size":
             last = select(last < 0, size, first + minimum(last, size))
         span = _bound(last, size, *limits) - first
@@ -125,8 +126,6 @@ def pad_constant(data: Tensor, widths: Sequence[Sequence[Size]], value: Operand 
 
 
 def _padded_shape(data: Tensor, widths: Sequence[Sequence[Size]]) -> list[Size]:
-    are_pairs = all(isinstance(pair, Sequence) and len(pair) == 2 for pair in widths)
-    require(are_pairs, "a (before, after) pair for each axis", got=widths)
     require_rank(data, len(widths))
     for width in filter(is_from_data, itertools.chain(*widths)):
         fits = (width > -MAX_ELEMENTS) & (width < MAX_ELEMENTS)
@@ -144,6 +143,9 @@ def pad(
 ) -> Tensor:
     require_choice("pad_mode", pad_mode, "constant", "edge", "reflect", "wrap")
     require_rank(pad_value, 0)
+    are_pairs = all(len(as_list(pair)) == 2 for pair in as_list(pad_width))
+    require(are_pairs, "a (before, after) pair for each axis", got=pad_width)
+    pad_width = [list(map(simplify, pair)) for pair in pad_width]
     shape = _padded_shape(data, pad_width)
     if pad_mode == "constant":
         return pad_constant(data, pad_width, pad_value[()])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 
-from tvm.ir.arith import ceil_div, product, proves, same, simplify
+from tvm.ir.arith import ceil_div, product, same, simplify
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import reduce_lanes
 from tvm.ir.scalar import (
@@ -21,7 +20,7 @@ from tvm.ir.scalar import (
 from tvm.runtime.dtype import dtype_name
 from tvm.te.tensor import Extern, Tensor, compute
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import Buffer, ForKind
+from tvm.tir.stmt import Buffer
 from tvm.topi.checks import (
     checked_sizes,
     normalize_axis,
@@ -31,17 +30,12 @@ from tvm.topi.checks import (
     require_shape,
     single,
 )
+from tvm.topi.loops import each_row
 from tvm.topi.radix import Sorter, key_type, sort_key
 from tvm.topi.shape import transpose
 
 LANES = 16
-PARALLEL_ELEMENTS = 2000
 SEARCHES = 8  # At once, so that their cache misses overlap.
-
-
-def each_row(k: Builder, rows: Size, length: Size) -> AbstractContextManager[Size]:
-    is_small = proves(rows * length < PARALLEL_ELEMENTS)
-    return k.range(rows, "row", kind=ForKind.SERIAL if is_small else ForKind.PARALLEL)
 
 
 def _select(k: Builder, row: Buffer, count: Size, is_ascend: bool) -> Sorter:

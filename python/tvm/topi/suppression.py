@@ -11,10 +11,9 @@ from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi import elementwise
 from tvm.topi.checks import accumulator, require_float, require_rank, require_shape
-from tvm.topi.coordinates import each_candidate
+from tvm.topi.loops import each_candidate, each_row
 from tvm.topi.radix import Sorter, sort_key
 from tvm.topi.shape import reshape
-from tvm.topi.sorting import each_row
 
 LANES = 8
 
