@@ -19,7 +19,7 @@ from tvm.relay.expr import (
     const,
     var,
 )
-from tvm.relay.op import image, nn, vision
+from tvm.relay.op import image, nn, random, vision
 
 # Every operator's builder is also a name here.
 globals().update({name: value for name, value in vars(op).items() if op.is_registered(name)})

@@ -134,7 +134,7 @@ class _ResizedAxis:
         x = self.coordinate(output)
         below = function("floor", x)
         t = x - below
-        weights = [1 - t, t] if method == "linear" else _cubic_weights(t, alpha)
+        weights = [1 - t, t] if method == "linear" else cubic_weights(t, alpha)
         first = below.astype(INDEX) - (len(weights) // 2 - 1)
         if method == "cubic" and exclude_outside:
             inside = ((first + n >= 0) & (first + n < self.old) for n in range(len(weights)))
@@ -153,7 +153,7 @@ def _cubic_far(distance: PrimExpr, a: float) -> PrimExpr:
     return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
 
 
-def _cubic_weights(t: PrimExpr, a: float) -> list[PrimExpr]:
+def cubic_weights(t: PrimExpr, a: float) -> list[PrimExpr]:
     """Keys' kernel at the four pixels around a point that lies `t` past the second."""
     return [_cubic_far(1 + t, a), _cubic_near(t, a), _cubic_near(1 - t, a), _cubic_far(2 - t, a)]
 

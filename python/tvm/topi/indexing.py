@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 
+from tvm.error import DTypeError
 from tvm.ir.arith import product, ravel
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import checked
-from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, maximum, minimum, select
+from tvm.ir.scalar import (
+    HANDLE,
+    INDEX,
+    PrimExpr,
+    Size,
+    binary,
+    if_then_else,
+    is_float,
+    itemsize,
+    maximum,
+    minimum,
+    select,
+)
 from tvm.te.tensor import Extern, Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi.checks import (
     checked_sizes,
+    normalize_axes,
     normalize_axis,
     replaced,
     require_choice,
@@ -22,7 +38,12 @@ from tvm.topi.checks import (
     require_shape,
     single,
 )
+from tvm.topi.creation import filled
+from tvm.topi.elementwise import apply, cast
 from tvm.topi.shape import view
+
+# Writes the loops of a scatter, given the indices: each update's position, and where it goes.
+Moves = Callable[[Builder, Buffer], Iterator[tuple[Size, Size]]]
 
 
 def _position(index: PrimExpr, size: Size, mode: str = "raise") -> PrimExpr:
@@ -65,14 +86,18 @@ def take(data: Tensor, indices: Tensor, axis: int | None, batch_dims: int, mode:
     return compute(replaced(data.shape, axis, *indices.shape[batch:]), element, "take")
 
 
-def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
-    axis = normalize_axis(axis, data.ndim)
+def _require_elementwise(data: Tensor, indices: Tensor, axis: int) -> None:
     require_rank(indices, data.ndim)
     _require_indexable(data, indices, data.shape[axis])
     for mine, theirs in zip(replaced(indices.shape, axis), replaced(data.shape, axis), strict=True):
         require(
             mine <= theirs, "indices no larger than {}, except on axis {}", data, axis, got=indices
         )
+
+
+def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis(axis, data.ndim)
+    _require_elementwise(data, indices, axis)
     size = data.shape[axis]
     return compute(
         indices.shape, lambda *i: data[replaced(i, axis, _position(indices[i], size))], "gather"
@@ -101,24 +126,103 @@ def gather_nd(
     return compute([*indices.shape[1:], *data.shape[batch_dims + count :]], element, "gather_nd")
 
 
-def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
-    require_choice("mode", mode, "update", "add", "mul", "min", "max")
+def _scatter(data: Tensor, indices: Tensor, updates: Tensor, mode: str, moves: Moves) -> Tensor:
+    """Updates apply in order, so the last of several to one place wins."""
+    require_choice("mode", mode, "update", "add", "mul", "min", "max", "mean")
     require_same_dtype(data, updates)
+    if mode == "mean":
+        if data.dtype == "bool":
+            raise DTypeError("numbers to average", data.dtype)
+        wide = "float64" if is_float(data.dtype) else "uint64" if data.dtype == "uint64" else INDEX
+        totals = _scatter(cast(data, wide), indices, cast(updates, wide), "add", moves)
+        ones = (filled(each.shape, 1, wide) for each in (data, updates))
+        counts = _scatter(next(ones), indices, next(ones), "add", moves)
+        divide = partial(binary, "div" if is_float(wide) else "floordiv")
+        return cast(apply(divide, totals, counts), data.dtype)
+
+    def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
+        old, where, new = inputs
+        k.call(
+            "memcpy", out.data, old.data, product(data.shape) * itemsize(data.dtype), result=HANDLE
+        )
+        for source, place in moves(k, where):
+            value = new[source]
+            k.store(out, place, value if mode == "update" else binary(mode, out[place], value))
+
+    return Extern(data.shape, data.dtype, "scatter", (data, indices, updates), write)
+
+
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
     count = _coordinate_count(data, indices)
     require_shape(updates, [*indices.shape[1:], *data.shape[count:]])
     points, run = product(indices.shape[1:]), product(data.shape[count:])
 
-    def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
-        old, where, new = inputs
-        with k.range(product(data.shape)) as i:
-            k.store(out, i, old[i])
+    def moves(k: Builder, where: Buffer) -> Iterator[tuple[Size, Size]]:
         with k.range(points) as p:
             point = [k.let(_position(where[n * points + p], data.shape[n])) for n in range(count)]
             with k.range(run) as i:
-                place, value = ravel(point, data.shape[:count]) * run + i, new[p * run + i]
-                k.store(out, place, value if mode == "update" else binary(mode, out[place], value))
+                yield p * run + i, ravel(point, data.shape[:count]) * run + i
 
-    return Extern(data.shape, data.dtype, "scatter_nd", (data, indices, updates), write)
+    return _scatter(data, indices, updates, mode, moves)
+
+
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str
+) -> Tensor:
+    axis = normalize_axis(axis, data.ndim)
+    _require_elementwise(data, indices, axis)
+    require_shape(updates, indices.shape)
+
+    def moves(k: Builder, where: Buffer) -> Iterator[tuple[Size, Size]]:
+        with ExitStack() as loops:
+            i = [loops.enter_context(k.range(size)) for size in indices.shape]
+            source = ravel(i, indices.shape)
+            position = k.let(_position(where[source], data.shape[axis]))
+            yield source, ravel(replaced(i, axis, position), data.shape)
+
+    return _scatter(data, indices, updates, reduction, moves)
+
+
+def bounded(value: PrimExpr, most: Size, noun: str) -> PrimExpr:
+    """`value`, which has to lie from 0 to `most`."""
+    value = value.astype(INDEX)
+    fits = (value >= 0) & (value <= most)
+    return checked(select(fits, value, 0), fits, noun + " from 0 to {0}", "{1}", most, value)
+
+
+def overwrite(data: Tensor, update: Tensor, starts: Tensor, axis: int, wraps: bool) -> Tensor:
+    axis = normalize_axis(axis, data.ndim)
+    require(axis > 0, "an axis after the batch", got=axis)
+    require_same_dtype(data, update)
+    require_integer(starts)
+    require_rank(update, data.ndim)
+    size, length = data.shape[axis], update.shape[axis]
+    require_shape(update, replaced(data.shape, axis, length))
+    require_shape(starts, data.shape[:1])
+    require(length <= size, "an update no longer than {}", data, got=update)
+
+    def element(*i: Size) -> PrimExpr:
+        start = starts[i[0]].astype(INDEX)
+        if wraps:
+            offset = (i[axis] - start % size) % size
+        else:
+            offset = i[axis] - bounded(start, size - length, "a start")
+        is_new = (offset >= 0) & (offset < length)
+        return if_then_else(is_new, update[replaced(i, axis, offset)], data[i])
+
+    return compute(data.shape, element, "overwrite")
+
+
+def reverse_sequence(data: Tensor, seq_lengths: Tensor, seq_axis: int, batch_axis: int) -> Tensor:
+    time, batch = normalize_axes([seq_axis, batch_axis], data.ndim)
+    require_integer(seq_lengths)
+    require_shape(seq_lengths, [data.shape[batch]])
+
+    def element(*i: Size) -> PrimExpr:
+        length = bounded(seq_lengths[i[batch]], data.shape[time], "a sequence length")
+        return data[replaced(i, time, select(i[time] < length, length - 1 - i[time], i[time]))]
+
+    return compute(data.shape, element, "reverse_sequence")
 
 
 def one_hot(

@@ -1,39 +1,51 @@
-"""Softmax and the norms."""
+"""Softmax, the norms and the loss that goes with them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import function, power
-from tvm.ir.scalar import PrimExpr, Size
+from tvm.ir.scalar import PrimExpr, Size, select
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
-from tvm.topi.checks import accumulator, normalize_axis, replaced, require_float
+from tvm.topi.checks import (
+    accumulator,
+    normalize_axis,
+    replaced,
+    require_choice,
+    require_float,
+    require_integer,
+    require_shape,
+)
 from tvm.topi.elementwise import along_axis, apply, cast
+from tvm.topi.indexing import bounded
 from tvm.topi.reduction import average, combine, squared_deviations
 from tvm.topi.shape import view
 
 
-def _exponentials(data: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The maximum along `axis`, exp(data - maximum), and its sum."""
+def _peak(data: Tensor, axis: int) -> tuple[Tensor, Tensor, list[int]]:
+    """`data` in the type to work in, its maximum along `axis`, and that axis."""
     require_float(data)
     axes, wide = [normalize_axis(axis, data.ndim)], cast(data, accumulator(data.dtype))
-    peak = combine("max", wide, axes)
-    terms = apply(lambda x, top: function("exp", x - top), wide, peak)
-    return peak, terms, combine("add", terms, axes)
+    return wide, combine("max", wide, axes), axes
 
 
 def softmax(data: Tensor, axis: int) -> Tensor:
-    _, terms, total = _exponentials(data, axis)
-    return apply(
-        lambda e, scale: (e * scale).astype(data.dtype), terms, apply(lambda t: 1 / t, total)
-    )
+    wide, peak, axes = _peak(data, axis)
+    terms = apply(lambda x, top: function("exp", x - top), wide, peak)
+    scale = apply(lambda total: 1 / total, combine("add", terms, axes))
+    return apply(lambda e, s: (e * s).astype(data.dtype), terms, scale)
 
 
 def log_softmax(data: Tensor, axis: int) -> Tensor:
-    peak, _, total = _exponentials(data, axis)
-    logarithm = apply(lambda t: function("log", t), total)
+    """The maximum's own term, 1, stays out of the sum, where it would round small ones away."""
+    wide, peak, axes = _peak(data, axis)
+    terms = apply(lambda x, top: select(x - top == 0, 0, function("exp", x - top)), wide, peak)
+    ties = apply(lambda x, top: (x == top).astype(x.dtype), wide, peak)
+    totals = (combine("add", each, axes) for each in (terms, ties))
+    logarithm = apply(lambda rest, ones: function("log1p", rest + (ones - 1)), *totals)
     return apply(lambda x, top, log: (x - top - log).astype(data.dtype), data, peak, logarithm)
 
 
@@ -119,3 +131,30 @@ def lrn(data: Tensor, size: int, axis: int, bias: float, alpha: float, beta: flo
         return (x / power(total * (alpha / size) + bias, beta)).astype(data.dtype)
 
     return apply(scaled, data, compute(data.shape, energy))
+
+
+def nll_loss(
+    predictions: Tensor, targets: Tensor, weights: Tensor, reduction: str, ignore_index: int | None
+) -> Tensor:
+    require_choice("reduction", reduction, "none", "sum", "mean")
+    require_float(predictions)
+    require_integer(targets)
+    require(predictions.ndim > 0, "an axis of classes", got=predictions)
+    axis, dtype = min(1, predictions.ndim - 1), accumulator(predictions.dtype)
+    classes = predictions.shape[axis]
+    require(classes > 0, "at least one class", got=predictions)
+    require_shape(targets, replaced(predictions.shape, axis))
+    require_shape(weights, [classes])
+
+    def term(is_loss: bool, *i: Size) -> PrimExpr:
+        counts = ignore_index is None or targets[i] != ignore_index
+        label = bounded(select(counts, targets[i], 0), classes - 1, "a class")
+        loss = -predictions[*i[:axis], label, *i[axis:]].astype(dtype) if is_loss else 1
+        return select(counts, weights[label].astype(dtype) * loss, 0)
+
+    losses: Tensor = compute(targets.shape, partial(term, True))
+    shares: Tensor = compute(targets.shape, partial(term, False))
+    if reduction != "none":
+        losses, shares = (view(combine("add", t, range(t.ndim)), []) for t in (losses, shares))
+    result = apply(lambda a, b: a / b, losses, shares) if reduction == "mean" else losses
+    return cast(result, predictions.dtype)

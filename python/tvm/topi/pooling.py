@@ -1,19 +1,39 @@
-"""Maximum and average pooling in one, two and three dimensions, in any layout."""
+"""Pooling in one, two and three dimensions, in any layout, and the folding of windows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from tvm.ir.arith import ceil_div, product, proves, same, simplify
+from tvm.ir.arith import ceil_div, product, proves, ravel, same, simplify
 from tvm.ir.guards import require
-from tvm.ir.scalar import PrimExpr, Size, all_of, cast, is_float, maximum, minimum
+from tvm.ir.scalar import (
+    INDEX,
+    PrimExpr,
+    Size,
+    all_of,
+    cast,
+    if_then_else,
+    is_float,
+    maximum,
+    minimum,
+)
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
 from tvm.topi import elementwise
-from tvm.topi.checks import accumulator
+from tvm.topi.checks import accumulator, checked_sizes, require_rank, require_shape
 from tvm.topi.reduction import average, combine
 from tvm.topi.shape import to_layout
-from tvm.topi.window import Sizes, WindowAxis, channels_last, make_window, output_sizes, per_axis
+from tvm.topi.window import (
+    Sizes,
+    WindowAxis,
+    channels_last,
+    make_window,
+    output_sizes,
+    per_axis,
+    window_over,
+    within,
+)
 
 
 def _taps_within(axis: WindowAxis, output: Size, low: Size, high: Size) -> Size:
@@ -50,10 +70,7 @@ def pool(
 
     def combined(n: Size, *i: Size) -> PrimExpr:
         point = list(map(WindowAxis.source, window, i, taps))
-        tests = [
-            t for x, size in zip(point, data.shape[1:], strict=False) for t in (x >= 0, x < size)
-        ]
-        inside = all_of(*(test for test in tests if not proves(test)))
+        inside = within(point, data.shape[1:-1])
         return te.reduce(
             "max" if kind == "max" else "add", data[n, *point, i[-1]].astype(dtype), taps, inside
         )
@@ -66,8 +83,60 @@ def pool(
         return (totals[i] / cast(maximum(count, 1), dtype)).astype(data.dtype)
 
     totals = compute(shape, combined, f"{kind}_pool")
-    result = totals if kind == "max" else compute(shape, averaged)
+    result = compute(shape, averaged) if kind == "avg" else elementwise.cast(totals, data.dtype)
     return to_layout(result, channels_last(rank), out_layout or layout)
+
+
+def sum_pool(data: Tensor, layout: str, **window: Any) -> Tensor:
+    require(3 <= data.ndim <= 5, "3 to 5 axes", got=data)
+    return pool(data.ndim - 2, "sum", data, layout=layout, **window)
+
+
+def max_pool_indices(
+    data: Tensor, pooled: Tensor, pool_size: Sizes, strides: Sizes, dilation: Sizes, padding: Sizes
+) -> Tensor:
+    require(data.ndim > 2, "an image", got=data)
+    require_rank(pooled, data.ndim)
+    require_shape(pooled, [*data.shape[:2], *pooled.shape[2:]])
+    window = make_window(
+        per_axis(pool_size, data.ndim - 2, "pool_size"), strides, dilation, padding
+    )
+    taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
+
+    def element(*i: Size) -> PrimExpr:
+        point = [*i[:2], *map(WindowAxis.source, window, i[2:], taps)]
+        x = data[point]
+        is_best = if_then_else(within(point, data.shape), (x == pooled[i]) | (x != x), False)  # noqa: PLR0124
+        return te.reduce("min", cast(ravel(point, data.shape), INDEX), taps, is_best)
+
+    return compute(pooled.shape, element, "max_pool_indices")
+
+
+def fold(
+    data: Tensor,
+    output_size: Sequence[Size],
+    kernel_size: Sequence[Size],
+    strides: Sizes,
+    dilation: Sizes,
+    padding: Sizes,
+) -> Tensor:
+    require_rank(data, 3)
+    require(
+        len(output_size) == len(kernel_size) > 0, "a window size for each axis", got=kernel_size
+    )
+    sizes, block = checked_sizes(output_size), checked_sizes(kernel_size)
+    window = make_window(block, strides, dilation, padding)
+    counts = output_sizes(te.placeholder([1, *sizes, 1]), window)
+    channels = simplify(data.shape[1] // product(block))
+    require_shape(data, [data.shape[0], channels * product(block), product(counts)])
+    taps, dtype = [te.reduce_axis((0, size), "tap") for size in block], accumulator(data.dtype)
+
+    def element(n: Size, c: Size, *pixel: Size) -> PrimExpr:
+        point, exists = window_over(window, pixel, taps, counts)
+        x = data[n, ravel([c, *taps], [channels, *block]), ravel(point, counts)]
+        return te.reduce("add", x.astype(dtype), taps, exists)
+
+    return elementwise.cast(compute([data.shape[0], channels, *sizes], element, "fold"), data.dtype)
 
 
 def global_pool(rank: int, kind: str, data: Tensor, layout: str, out_layout: str) -> Tensor:

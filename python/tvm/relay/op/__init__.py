@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tvm.relay.expr import Expr
-from tvm.relay.op import image, nn, vision
+from tvm.relay.op import image, nn, random, vision
 from tvm.relay.op.coordinates import *
 from tvm.relay.op.creation import *
 from tvm.relay.op.elementwise import *
@@ -12,6 +12,7 @@ from tvm.relay.op.indexing import *
 from tvm.relay.op.reduction import *
 from tvm.relay.op.registry import Op, OpPattern, get, is_registered
 from tvm.relay.op.shape import *
+from tvm.relay.op.signal import *
 from tvm.relay.op.sorting import *
 
 globals().update(BUILDERS)

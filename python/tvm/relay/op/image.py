@@ -12,6 +12,7 @@ from functools import partial
 
 from tvm.relay.expr import Expr
 from tvm.relay.op.registry import OpPattern, operator
+from tvm.topi import sampling
 from tvm.topi.image import resample as resample_axis
 from tvm.topi.image import resize
 
@@ -86,3 +87,23 @@ def resample(
     antialias: bool = False,
 ) -> Expr:
     """Resize one axis of any tensor. With `antialias`, shrinking averages all that it covers."""
+
+
+@operator(sampling.affine_grid, OpPattern.INJECTIVE, prefix="image.")
+def affine_grid(data: Expr, target_shape: Sequence[int] | Expr, align_corners: bool = True) -> Expr:
+    """The grid for `grid_sample` that the matrices in data[N, rank, rank + 1] give."""
+
+
+@operator(sampling.grid_sample, OpPattern.COMM_REDUCE, prefix="image.")
+def grid_sample(
+    data: Expr,
+    grid: Expr,
+    method: str = "bilinear",
+    layout: str = "NCHW",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+) -> Expr:
+    """Sample at grid[N, (x, y, z), ...], where -1 and 1 are the sides of the image.
+
+    `method` is "nearest", "bilinear" or "bicubic". Padding is "zeros", "border" or "reflection".
+    """

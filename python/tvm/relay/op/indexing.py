@@ -33,6 +33,23 @@ def scatter_nd(data: Expr, indices: Expr, updates: Expr, mode: str = "update") -
     """Write, or combine, by coordinates that lie along the first axis of `indices`."""
 
 
+@operator(topi.indexing.scatter_elements, OpPattern.OPAQUE)
+def scatter_elements(
+    data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update"
+) -> Expr:
+    """out[indices[i, j], j] = updates[i, j], for axis 0; or "add", "mul", "min", "max", "mean"."""
+
+
+@operator(topi.indexing.overwrite, OpPattern.INJECTIVE)
+def overwrite(data: Expr, update: Expr, starts: Expr, axis: int, wraps: bool = False) -> Expr:
+    """Replace a stretch of an axis, from a start of its own for each sample, as in a cache."""
+
+
+@operator(topi.indexing.reverse_sequence, OpPattern.INJECTIVE)
+def reverse_sequence(data: Expr, seq_lengths: Expr, seq_axis: int = 1, batch_axis: int = 0) -> Expr:
+    """Reverse as many leading elements of each sample as its length says."""
+
+
 @operator(topi.indexing.one_hot, OpPattern.INJECTIVE)
 def one_hot(
     indices: Expr, on_value: Expr, off_value: Expr, depth: int | Expr, axis: int, dtype: str

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 import attrs
 
 from tvm.ir.arith import ceil_div, product, simplify, unravel
-from tvm.ir.intrinsics import checked
 from tvm.ir.scalar import INDEX, PrimExpr, Size, if_then_else, minimum, select
 from tvm.runtime.abi import Context
 from tvm.te.tensor import compute
@@ -21,6 +20,7 @@ from tvm.tir.stmt import CONTEXT, Buffer, ForKind, Store, load
 from tvm.topi.cpu.arithmetic import Arithmetic
 from tvm.topi.cpu.kernel import PARALLEL_CYCLES, Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Tiling, estimate, multiply
+from tvm.topi.indexing import bounded
 from tvm.topi.recurrent import Activation, Recurrence, Stage, Step
 
 UNROLL = 2  # With four steps of a wide panel to a turn, Zen 5 reads level 2 at 60% of its rate.
@@ -90,14 +90,8 @@ class _Writer:
     def start(self) -> None:
         k, layer = self.k, self.layer
         with k.range(self.batch) as row:
-            length = k.let(k.buffers[layer.lengths][row].astype(INDEX))
-            fits = (length >= 0) & (length <= self.steps)
-            texts = "a sequence length from 0 to {0}", "{1}"
-            k.store(
-                self.lengths,
-                row,
-                checked(select(fits, length, 0), fits, *texts, self.steps, length),
-            )
+            length = bounded(k.buffers[layer.lengths][row], self.steps, "a sequence length")
+            k.store(self.lengths, row, length)
         with self._each_state() as (row, direction, unit):
             for n, name in enumerate(layer.cell.states):
                 value = k.buffers[layer.states][n, row, direction, unit]

@@ -9,10 +9,13 @@ from tvm.relay.frontend.onnx import (
     layers,
     microsoft_quantization,
     quantization,
+    random,
     recurrent,
     reduction,
     resize,
+    sampling,
     selection,
     shape,
+    signal,
     window,
 )

@@ -7,13 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from tvm.error import OpAttributeUnImplemented, UnsupportedError
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
 from tvm.relay.frontend.onnx.operands import (
-    Static,
-    known,
     like,
     require_supported,
     scalar,
@@ -23,7 +20,20 @@ from tvm.relay.frontend.onnx.registry import converter
 
 FLOAT32_MAX = float(np.finfo("float32").max)
 _SAME_NAME = (
-    *("Abs", "Ceil", "Erf", "Exp", "Floor", "IsNaN", "Log", "Sigmoid", "Sign", "Sqrt"),
+    *(
+        "Abs",
+        "Ceil",
+        "Erf",
+        "Exp",
+        "Expm1",
+        "Log1p",
+        "Floor",
+        "IsNaN",
+        "Log",
+        "Sigmoid",
+        "Sign",
+        "Sqrt",
+    ),
     *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"),
     *("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
 )
@@ -47,21 +57,6 @@ def identity(x: Expr) -> Expr:
     return x
 
 
-@converter("Dropout")
-def dropout(
-    x: Expr,
-    _: Expr | None = None,
-    training: Static | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-    is_test: int = 1,
-) -> list[Expr]:
-    if not is_test or (training is not None and any(known(training, "training_mode"))):
-        raise UnsupportedError("training mode is not supported")
-    return [x, op.ones_like(x).astype("bool")]
-
-
 @converter("Reciprocal")
 def reciprocal(x: Expr) -> Expr:
     return like(1, x) / x
@@ -77,6 +72,12 @@ def power(x: Expr, y: Expr) -> Expr:
 @converter("Mod")
 def mod(a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
     return op.mod(a, b) if fmod else op.floor_mod(a, b)
+
+
+@converter("BitShift")
+def bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
+    require_supported("direction", direction, "LEFT", "RIGHT")
+    return op.left_shift(x, count) if direction == "LEFT" else op.right_shift(x, count)
 
 
 @converter("IsInf")
@@ -143,15 +144,9 @@ def thresholded_relu(x: Expr, *, alpha: float = 1.0) -> Expr:
     return op.where(x > like(alpha, x), x, like(0, x))
 
 
-def _exp_minus_one(x: Expr) -> Expr:
-    """Near zero, where exp(x) - 1 cancels, use 2t / (1 - t) with t = tanh(x / 2). For x <= 0."""
-    t = op.tanh(x * like(0.5, x))
-    return (t + t) / (like(1, x) - t)
-
-
 @converter("Elu")
 def elu(x: Expr, *, alpha: float = 1.0) -> Expr:
-    return op.where(x < like(0, x), _exp_minus_one(x) * like(alpha, x), x)
+    return op.where(x < like(0, x), op.expm1(x) * like(alpha, x), x)
 
 
 @converter("Selu", since=6)
@@ -163,9 +158,9 @@ def selu(
 
 @converter("Celu")
 def celu(x: Expr, *, alpha: float = 1.0) -> Expr:
-    if alpha <= 0:
-        raise OpAttributeUnImplemented("an alpha of zero or less is not supported")
-    return elu(x / like(alpha, x)) * like(alpha, x)
+    wide = widened(x)
+    curve = op.expm1(wide / like(alpha, wide)) * like(alpha, wide)
+    return op.where(x < like(0, x), curve.astype(x.dtype), x)
 
 
 @converter("HardSigmoid")

@@ -1,4 +1,4 @@
-"""Converters for matrix products, softmax and the norms."""
+"""Converters for matrix products, softmax, the norms and losses."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ from tvm.relay import op
 from tvm.relay.expr import Expr
 from tvm.relay.frontend.onnx.operands import (
     element_type,
+    integers,
     like,
     require_supported,
+    reshaped,
+    scalar,
     sizes_of,
     widened,
 )
@@ -52,6 +55,27 @@ def gemm(
     return y if c is None or beta == 0 else y + (c if beta == 1 else c * like(beta, c))
 
 
+@converter("GroupedMatMul")
+def grouped_matmul(
+    x: Expr, weights: Expr, groups: Expr, bias: Expr | None = None, *, transB: int = 0
+) -> Expr:
+    if bias is None:
+        return op.nn.grouped_matmul(x, weights, groups, bool(transB))
+    y = op.nn.grouped_matmul(widened(x), widened(weights), groups, bool(transB))
+    return (y + widened(op.take(bias, groups, 0, mode="raise"))).astype(x.dtype)
+
+
+@converter("Det")
+def determinant(x: Expr) -> Expr:
+    return op.nn.determinant(x)
+
+
+def _hardmax(x: Expr, axis: int) -> Expr:
+    axis = normalize_axis(axis, x.ndim)
+    depth = scalar(sizes_of(x, axis, axis + 1))
+    return op.one_hot(op.argmax(x, axis), like(1, x), like(0, x), depth, axis, x.dtype)
+
+
 def softmax_of_rows(normalize: Callable[..., Expr], x: Expr, *, axis: int = 1) -> Expr:
     """Before opset 13, all axes from `axis` on count as one."""
     if normalize_axis(axis, x.ndim) == x.ndim - 1:
@@ -63,9 +87,43 @@ def softmax_of_axis(normalize: Callable[..., Expr], x: Expr, *, axis: int = -1) 
     return normalize(x, axis)
 
 
-for _name, _normalize in {"Softmax": op.nn.softmax, "LogSoftmax": op.nn.log_softmax}.items():
+NORMALIZERS: dict[str, Callable[..., Expr]] = {
+    "Softmax": op.nn.softmax,
+    "LogSoftmax": op.nn.log_softmax,
+    "Hardmax": _hardmax,
+}
+for _name, _normalize in NORMALIZERS.items():
     converter(_name)(partial(softmax_of_rows, _normalize))
     converter(_name, since=13)(partial(softmax_of_axis, _normalize))
+
+
+@converter("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(
+    x: Expr,
+    target: Expr,
+    weight: Expr | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Expr:
+    weight = op.ones(sizes_of(x, 1, 2), x.dtype) if weight is None else weight
+    return op.nn.nll_loss(x, target, weight, reduction, ignore_index)
+
+
+@converter("SoftmaxCrossEntropyLoss")
+def cross_entropy(
+    x: Expr,
+    target: Expr,
+    weight: Expr | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> list[Expr]:
+    logs = op.nn.log_softmax(widened(x), 1)
+    loss = negative_log_likelihood(
+        logs, target, weight, ignore_index=ignore_index, reduction=reduction
+    )
+    return [loss.astype(x.dtype), logs.astype(x.dtype)]
 
 
 @converter("BatchNormalization", since=7)
@@ -80,18 +138,39 @@ def batch_norm(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Expr:
-    require_supported("training_mode", training_mode, 0)
-    require_supported("spatial", spatial, 1)
-    wide = widened(x)
+    outputs: int,
+) -> list[Expr]:
+    """Before opset 14, asking for the running statistics is what selects training."""
+    wide, axis = widened(x), min(1, x.ndim - 1)
+    running = [mean, variance]
     scale, bias, mean, variance = (v.astype(wide.dtype) for v in (scale, bias, mean, variance))
-    y: Expr = op.nn.batch_norm(wide, scale, bias, mean, variance, min(1, x.ndim - 1), epsilon)[0]
-    return y.astype(x.dtype)
+    if training_mode or outputs > 1:
+        require_supported("spatial", spatial, 1)
+        mean, variance = op.mean(wide, axis, exclude=True), op.variance(wide, axis, exclude=True)
+        running = [
+            (old.astype(new.dtype) * like(momentum, new) + new * like(1 - momentum, new)).astype(
+                old.dtype
+            )
+            for old, new in zip(running, (mean, variance), strict=True)
+        ]
+    if spatial:
+        y = op.nn.batch_norm(wide, scale, bias, mean, variance, axis, epsilon)[0]
+    else:  # Each position has statistics of its own.
+        y = (wide - mean) * op.rsqrt(variance + like(epsilon, wide)) * scale + bias
+    return [y.astype(x.dtype), *running]
 
 
 @converter("InstanceNormalization")
 def instance_norm(x: Expr, scale: Expr, bias: Expr, *, epsilon: float = 1e-5) -> Expr:
     return op.nn.instance_norm(x, scale, bias, epsilon=epsilon)
+
+
+@converter("GroupNormalization", since=18)  # With one scale for each group, not each channel.
+def group_norm_by_group(
+    x: Expr, scale: Expr, bias: Expr, *, num_groups: int, epsilon: float = 1e-5
+) -> Expr:
+    groups = reshaped(x, sizes_of(x, 0, 1), integers([num_groups, -1]))
+    return reshaped(op.nn.instance_norm(groups, scale, bias, epsilon=epsilon), sizes_of(x))
 
 
 @converter("GroupNormalization", since=21)
@@ -132,14 +211,15 @@ def layer_norm(
     ]
 
 
-@converter("RMSNormalization")
+@converter("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
     x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Expr:
+) -> list[Expr]:
+    """The second output is ONNX Runtime's, under the second name."""
     axes = list(range(normalize_axis(axis, x.ndim), x.ndim))
     wide = _stashed(x, stash_type)
     inverse = op.rsqrt(op.mean(wide * wide, axes, True) + like(epsilon, wide))
-    return (wide * inverse).astype(scale.dtype) * scale
+    return [(wide * inverse).astype(scale.dtype) * scale, inverse]
 
 
 @converter("LpNormalization")

@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import attrs
+
 from tvm.error import UnsupportedError
+from tvm.ir.guards import require
 from tvm.ir.intrinsics import min_value
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr
 from tvm.relay.frontend.onnx.operands import (
+    Static,
     fixed,
     integers,
     known,
     like,
     require_supported,
+    reshaped,
+    scalar,
     sizes_of,
+    widened,
 )
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.transform.shapes import ShapeAnalysis
-from tvm.topi.window import WindowAxis, make_window
+from tvm.topi.window import Sizes, WindowAxis, make_window, spatial_letters
 
 Ints = Sequence[int] | None
 
 
-def _builder(pattern: str, x: Expr) -> Callable[..., Expr]:
+def channels_first(x: Expr) -> str:
+    """The layout of an ONNX image."""
     if not 3 <= x.ndim <= 5:
         raise UnsupportedError(
             f"1 to 3 spatial axes are supported, and the input has shape {list(x.shape)}"
         )
-    build: Callable[..., Expr] = getattr(op.nn, pattern.format(x.ndim - 2))
+    return f"NC{spatial_letters(x.ndim - 2)}"
+
+
+def _builder(pattern: str, x: Expr) -> Callable[..., Expr]:
+    build: Callable[..., Expr] = getattr(op.nn, pattern.format(len(channels_first(x)) - 2))
     return build
 
 
@@ -131,8 +144,82 @@ def conv_transpose(
     return y if b is None else op.nn.bias_add(y, b)
 
 
-def pool(
-    kind: str,
+@attrs.frozen
+class _Pool:
+    """The attributes that all pools have."""
+
+    sizes: Sequence[int]
+    strides: Sizes
+    dilations: Sizes
+    auto_pad: str
+    pads: Ints
+    ceil_mode: bool
+    analysis: ShapeAnalysis
+
+    def padded(self, x: Expr, fill: Expr | None) -> tuple[Expr, Sequence[int]]:
+        window = make_window(self.sizes, self.strides, self.dilations, 0)
+        return _padded(x, window, self.auto_pad, self.pads, fill, self.analysis)
+
+    def apply(self, build: Callable[..., Expr], x: Expr, padding: Sequence[int]) -> Expr:
+        geometry = self.sizes, self.strides, self.dilations, padding
+        y, window = build(x, *geometry, ceil_mode=self.ceil_mode), make_window(*geometry)
+        if self.ceil_mode and any(axis.after + axis.stride > axis.span for axis in window):
+            # Relay keeps a last window that starts in the padding; ONNX drops it.
+            reach = sizes_of(x, 2) + integers([axis.before + axis.stride - 1 for axis in window])
+            ends = reach / integers([axis.stride for axis in window])
+            return op.strided_slice(y, [0] * len(window), ends, axes=range(2, x.ndim))
+        return y
+
+
+def _pool(
+    sizes: Sequence[int],
+    strides: Ints,
+    dilations: Ints,
+    auto_pad: str,
+    pads: Ints,
+    ceil_mode: int,
+    analysis: ShapeAnalysis,
+) -> _Pool:
+    """With `auto_pad=SAME_*`, the formulas for the output size agree whatever `ceil_mode` is."""
+    rounds_up = bool(ceil_mode) and not _is_same(auto_pad)
+    return _Pool(sizes, strides or 1, dilations or 1, auto_pad, pads, rounds_up, analysis)
+
+
+def _column_major(indices: Expr, x: Expr) -> Expr:
+    """Positions in `x`, counted with its spatial axes in the opposite order."""
+    rest, position, area = indices, integers(0), integers(1)
+    for axis in reversed(range(2, x.ndim)):
+        size = scalar(sizes_of(x, axis, axis + 1))
+        rest, position, area = rest / size, position * size + op.mod(rest, size), area * size
+    return rest * area + position
+
+
+@converter("MaxPool")
+def max_pool(
+    x: Expr,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+    analysis: ShapeAnalysis,
+    outputs: int,
+) -> list[Expr]:
+    build = _builder("max_pool{}d", x)
+    pool = _pool(kernel_shape, strides, dilations, auto_pad, pads, ceil_mode, analysis)
+    x, padding = pool.padded(x, like(min_value(x.dtype).value, x) if outputs < 2 else None)
+    y = pool.apply(build, x, padding)
+    if outputs < 2:
+        return [y]
+    indices = op.nn.max_pool_indices(x, y, kernel_shape, pool.strides, pool.dilations, padding)
+    return [y, _column_major(indices, x) if storage_order else indices]
+
+
+@converter("AveragePool")
+def average_pool(
     x: Expr,
     *,
     kernel_shape: Sequence[int],
@@ -141,33 +228,87 @@ def pool(
     count_include_pad: int = 0,
     dilations: Ints = None,
     pads: Ints = None,
-    storage_order: int = 0,
     strides: Ints = None,
     analysis: ShapeAnalysis,
 ) -> Expr:
-    """`storage_order` concerns only MaxPool's second output, which is refused."""
-    build, steps, gaps = _builder(kind + "_pool{}d", x), strides or 1, dilations or 1
-    options = {"ceil_mode": bool(ceil_mode) and not _is_same(auto_pad)}
-    if kind == "max":
-        fill: Expr | None = like(min_value(x.dtype).value, x)
-    else:
-        options["count_include_pad"] = bool(count_include_pad)
-        fill = like(0, x) if count_include_pad else None
-    x, padding = _padded(
-        x, make_window(kernel_shape, steps, gaps, 0), auto_pad, pads, fill, analysis
-    )
-    y = build(x, kernel_shape, steps, gaps, padding, **options)
-    window = make_window(kernel_shape, steps, gaps, padding)
-    if options["ceil_mode"] and any(axis.after + axis.stride > axis.span for axis in window):
-        # Relay keeps a last window that starts in the padding; ONNX drops it.
-        reach = sizes_of(x, 2) + integers([axis.before + axis.stride - 1 for axis in window])
-        ends = reach / integers([axis.stride for axis in window])
-        return op.strided_slice(y, [0] * len(window), ends, axes=range(2, x.ndim))
-    return y
+    build = partial(_builder("avg_pool{}d", x), count_include_pad=bool(count_include_pad))
+    pool = _pool(kernel_shape, strides, dilations, auto_pad, pads, ceil_mode, analysis)
+    padded, padding = pool.padded(x, like(0, x))
+    y = pool.apply(build, padded, padding)
+    if pool.ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+        # Without dilations, what PyTorch exports settles this in ONNX Runtime's favour.
+        window = make_window(kernel_shape, pool.strides, pool.dilations, padding)
+        reaches = (axis.covered(n) for axis, n in zip(window, y.shape[2:], strict=True))
+        if not x.checked_type.is_static or any(map(operator.gt, reaches, x.shape[2:])):
+            raise UnsupportedError(
+                "ONNX does not say whether count_include_pad counts a dilated window's taps "
+                "beyond the padding, and its runtimes disagree"
+            )
+    if padded is x or count_include_pad:
+        return y
+    return y / pool.apply(build, pool.padded(op.ones_like(x), like(0, x))[0], padding)
 
 
-converter("MaxPool")(partial(pool, "max"))
-converter("AveragePool")(partial(pool, "avg"))
+def _lp_norm(total: Callable[[Expr], Expr], x: Expr, p: float) -> Expr:
+    require(p > 0, "a p above zero", got=p)
+    wide = widened(x)
+    powers = total(op.power(op.abs(wide), like(p, wide)))
+    return (op.sqrt(powers) if p == 2 else op.power(powers, like(1 / p, wide))).astype(x.dtype)
+
+
+@converter("LpPool")
+def lp_pool(
+    x: Expr,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+    analysis: ShapeAnalysis,
+) -> Expr:
+    build = partial(op.nn.sum_pool, layout=channels_first(x))
+    pool = _pool(kernel_shape, strides, dilations, auto_pad, pads, ceil_mode, analysis)
+    return _lp_norm(lambda terms: pool.apply(build, *pool.padded(terms, like(0, terms))), x, p)
+
+
+@converter("GlobalLpPool")
+def global_lp_pool(x: Expr, *, p: int = 2) -> Expr:
+    return _lp_norm(lambda terms: op.sum(terms, [0, 1], True, exclude=True), x, p)
+
+
+@converter("MaxUnpool")
+def max_unpool(
+    x: Expr,
+    indices: Expr,
+    shape: Static | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Expr:
+    if shape is None:
+        window = make_window(kernel_shape, strides or 1, 1, pads or 0)
+        steps, margins = [axis.stride for axis in window], [axis.covered(0) for axis in window]
+        shape = sizes_of(x) * integers([1, 1, *steps]) + integers([0, 0, *margins])
+    places, values = op.reshape(reshaped(indices, sizes_of(x)), [-1]), op.reshape(x, [-1])
+    zeros = op.reshape(op.zeros(shape, x.dtype), [-1])
+    return reshaped(op.scatter_elements(zeros, places, values), shape)
+
+
+@converter("Col2Im")
+def col2im(
+    x: Expr,
+    image_shape: Static,
+    block_shape: Static,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Expr:
+    return op.nn.fold(x, image_shape, block_shape, strides or 1, dilations or 1, pads or 0)
 
 
 @converter("GlobalAveragePool")

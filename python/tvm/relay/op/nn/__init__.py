@@ -1,5 +1,6 @@
 """Neural network operators, also known as `relay.nn`."""
 
+from tvm.relay.op.nn.deformable import *
 from tvm.relay.op.nn.layers import *
 from tvm.relay.op.nn.recurrent import *
 from tvm.relay.op.nn.window import *

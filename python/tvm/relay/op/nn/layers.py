@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm.relay.expr import Expr, TupleWrapper, const
 from tvm.relay.op.registry import OpPattern, operator
-from tvm.topi import elementwise, image, normalization, shape, slicing
+from tvm.topi import elementwise, image, linalg, normalization, shape, slicing
 from tvm.topi import matmul as products
 
 _layer = partial(operator, prefix="nn.")
@@ -42,6 +42,16 @@ def batch_matmul(
     """Products of the matrices in the last two axes. The other axes broadcast."""
 
 
+@_layer(linalg.grouped_matmul, OpPattern.COMM_REDUCE)
+def grouped_matmul(data: Expr, weights: Expr, groups: Expr, transpose_b: bool = False) -> Expr:
+    """out[m, s] = data[m] times the matrix weights[groups[m, s]], as in a mixture of experts."""
+
+
+@_layer(linalg.determinant)
+def determinant(data: Expr) -> Expr:
+    """The determinants of the matrices in the last two axes."""
+
+
 @_layer(elementwise.bias_add, OpPattern.BROADCAST)
 def bias_add(data: Expr, bias: Expr, axis: int = 1) -> Expr:
     """Add a vector along an axis."""
@@ -70,6 +80,17 @@ def softmax(data: Expr, axis: int = -1) -> Expr:
 @_layer(normalization.log_softmax, OpPattern.COMM_REDUCE)
 def log_softmax(data: Expr, axis: int = -1) -> Expr:
     """The logarithm of `softmax`."""
+
+
+@_layer(normalization.nll_loss, OpPattern.COMM_REDUCE)
+def nll_loss(
+    predictions: Expr,
+    targets: Expr,
+    weights: Expr,
+    reduction: str = "mean",
+    ignore_index: int | None = -100,
+) -> Expr:
+    """-weights[t] * predictions[n, t, ...] for each target t, or their "sum" or weighted "mean"."""
 
 
 @_layer(lambda data, rate: data, OpPattern.ELEMWISE, is_reshape=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -295,3 +295,41 @@ def adaptive_avg_pool3d(
     data: Expr, output_size: Sizes | None = None, layout: str = "NCDHW", out_layout: str = ""
 ) -> Expr:
     """The average of each of `output_size` windows that cover the input evenly."""
+
+
+@operator(pooling.sum_pool, OpPattern.COMM_REDUCE, prefix="nn.")
+def sum_pool(
+    data: Expr,
+    pool_size: Sizes,
+    strides: Sizes = 1,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    layout: str = "NCHW",
+    out_layout: str = "",
+    ceil_mode: bool = False,
+) -> Expr:
+    """The sum of each window, in as many dimensions as `layout` has."""
+
+
+@operator(pooling.max_pool_indices, OpPattern.COMM_REDUCE, prefix="nn.")
+def max_pool_indices(
+    data: Expr,
+    pooled: Expr,
+    pool_size: Sizes,
+    strides: Sizes = 1,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+) -> Expr:
+    """Where in all of data[N, C, ...] each window's maximum, given in `pooled`, first occurs."""
+
+
+@operator(pooling.fold, OpPattern.COMM_REDUCE, prefix="nn.")
+def fold(
+    data: Expr,
+    output_size: Sequence[int] | Expr,
+    kernel_size: Sequence[int] | Expr,
+    strides: Sizes = 1,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+) -> Expr:
+    """Add the windows in data[N, C * taps, windows] up into an image [N, C, ...]."""
