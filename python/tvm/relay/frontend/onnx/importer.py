@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
 
 from tvm.error import (
     InputError,
@@ -25,47 +24,13 @@ from tvm.ir.module import IRModule
 from tvm.ir.scalar import is_float
 from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var, spanning
+from tvm.relay.frontend.onnx.functions import defining_schema, expanded
+from tvm.relay.frontend.onnx.loading import all_nodes, attribute_value, load
 from tvm.relay.frontend.onnx.operands import element_type
-from tvm.relay.frontend.onnx.registry import STANDARD_DOMAINS, find_converter, operator_name
+from tvm.relay.frontend.onnx.registry import find_converter, operator_name
 from tvm.relay.semantics import blaming
 from tvm.relay.transform.shapes import DynamicToStatic, ShapeAnalysis
 from tvm.runtime.ndarray import NDArray
-
-
-def _load(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
-    """The model, with the functions that it defines written out at each call."""
-    if not isinstance(model, onnx.ModelProto):
-        path = os.fspath(model)
-        try:
-            model = onnx.load(path, format="protobuf")
-        except (DecodeError, onnx.checker.ValidationError) as error:
-            raise ModelError(f"{path} is not a complete ONNX model: {error}") from error
-    if not model.graph.output:
-        raise ModelError("the ONNX model has no outputs")
-    if model.graph.sparse_initializer:
-        raise UnsupportedError("sparse initializers are not supported")
-    try:
-        return onnx.inliner.inline_local_functions(model) if model.functions else model
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"the model's functions cannot be expanded: {error}") from error
-
-
-def _array(tensor: onnx.TensorProto) -> np.ndarray:
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise ModelError(
-            f'the data of "{tensor.name}" is in another file: pass the model\'s path instead'
-        )
-    element_type(tensor.data_type)
-    return onnx.numpy_helper.to_array(tensor)
-
-
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
-        return _array(value)
-    if attribute.type == attribute.STRINGS:
-        return [each.decode() for each in value]
-    return value.decode() if isinstance(value, bytes) else value
 
 
 def _input_type(
@@ -91,21 +56,24 @@ def _input_type(
     return TensorType(sizes, dtype or element_type(declared.elem_type))
 
 
-def _require_converters(graph: onnx.GraphProto, opset: int) -> None:
-    missing = {name for name in map(operator_name, graph.node) if not find_converter(name, opset)}
+def _require_converters(nodes: Sequence[onnx.NodeProto], opset: int) -> None:
+    missing = {
+        operator_name(node)
+        for node in all_nodes(nodes)
+        if not find_converter(operator_name(node), opset) and not defining_schema(node, opset)
+    }
     if missing:
         raise OpNotImplemented(
             f"unsupported ONNX operators at opset {opset}: {', '.join(sorted(missing))}"
         )
 
 
-def _static_names(graph: onnx.GraphProto, opset: int) -> set[str]:
+def _static_names(nodes: Sequence[onnx.NodeProto], opset: int) -> set[str]:
     """The values that sizes, axes and the like are computed from."""
     names: set[str] = set()
-    for node in reversed(graph.node):
-        convert = find_converter(operator_name(node), opset)
-        assert convert
-        names.update(node.input[n] for n in convert.static_inputs if n < len(node.input))
+    for node in reversed(nodes):
+        if convert := find_converter(operator_name(node), opset):
+            names.update(node.input[n] for n in convert.static_inputs if n < len(node.input))
         if node.op_type not in ("Shape", "Size") and not names.isdisjoint(
             filter(None, node.output)
         ):
@@ -133,10 +101,11 @@ class _GraphConverter:
             (position + 1 for position, name in enumerate(node.output) if name), default=0
         )
         convert = find_converter(operator_name(node), self.opset)
-        assert convert
         try:
             with spanning(span), blaming(str(span)):
-                attributes = {each.name: _attribute(each) for each in node.attribute}
+                if not convert:
+                    return self._expand(node, inputs)
+                attributes = {each.name: attribute_value(each) for each in node.attribute}
                 results = convert(inputs, attributes, outputs, self.analysis)
                 for name, result in zip(node.output, results, strict=False):
                     if name:
@@ -145,6 +114,18 @@ class _GraphConverter:
             if isinstance(error, TVMError) and not isinstance(error, ModelError):
                 raise
             raise ModelError(f"{span} is not valid: {error}") from error
+
+    def _expand(self, node: onnx.NodeProto, inputs: Sequence[Expr | None]) -> None:
+        """Convert the body of an operator's function, in a scope of its own."""
+        inner = copy.copy(self)
+        body, inner.opset = expanded(node, inputs, self.opset)
+        inner.values = dict(self.values)
+        _require_converters(body, inner.opset)
+        for each in body:
+            inner.convert(each)
+        self.values.update(
+            {name: inner.value(name, "its function") for name in node.output if name}
+        )
 
     def _refined(self, expr: Expr) -> Expr:
         """Give later converters the constants and fixed sizes that shape analysis can see."""
@@ -174,20 +155,11 @@ def from_onnx(
     become constants and the returned dict is empty; without it, they are parameters of `main`,
     except those that give sizes or axes.
     """
-    proto = _load(model)
-    graph = proto.graph
-    opset = opset or max(
-        (each.version for each in proto.opset_import if each.domain in STANDARD_DOMAINS), default=1
-    )
-    if opset > (newest := onnx.defs.onnx_opset_version()):
-        raise UnsupportedError(f"opset {opset} is newer than the installed onnx package's {newest}")
-    _require_converters(graph, opset)
+    graph = load(model, opset)
+    opset, weights = graph.opset, graph.weights
+    _require_converters(graph.nodes, opset)
 
-    weights = {}
-    for tensor in graph.initializer:
-        with blaming(f'initializer "{tensor.name}"'):
-            weights[tensor.name] = _array(tensor)
-    inputs = {info.name: info for info in graph.input if info.name not in weights}
+    inputs = {info.name: info for info in graph.inputs if info.name not in weights}
     shapes, dtypes = shape or {}, dtype if isinstance(dtype, Mapping) else {}
     for name in (*shapes, *dtypes):
         if name not in inputs and name not in weights:
@@ -201,13 +173,13 @@ def from_onnx(
         if isinstance(dtype, str) and is_float(kind.dtype):
             kind = TensorType(kind.shape, dtype)
         params.append(Var(name, kind))
-    frozen = weights if freeze_params else _static_names(graph, opset)
+    frozen = weights if freeze_params else _static_names(graph.nodes, opset)
     free = {name: array for name, array in weights.items() if name not in frozen}
     params += [Var(name, TensorType(array.shape, array.dtype)) for name, array in free.items()]
     converter.values = {name: Constant(array) for name, array in weights.items()}
     converter.values.update({param.name_hint: param for param in params})
-    for node in graph.node:
+    for node in graph.nodes:
         converter.convert(node)
-    results = [converter.value(info.name, "the graph's output") for info in graph.output]
+    results = [converter.value(info.name, "the graph's output") for info in graph.outputs]
     mod = IRModule({"main": Function(params, results[0] if len(results) == 1 else Tuple(results))})
     return DynamicToStatic()(mod), {name: NDArray(array.copy()) for name, array in free.items()}
