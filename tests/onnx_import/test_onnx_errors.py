@@ -145,11 +145,6 @@ def test_external_data_that_is_not_there(tmp_path: Path) -> None:
         from_onnx(path)
 
 
-def test_a_shape_that_depends_on_data_is_refused() -> None:
-    with pytest.raises(UnsupportedError, match='node "Reshape_0"'):
-        compile_model(node("Reshape", X, np.array([3, 2])).build()[0])
-
-
 @pytest.mark.parametrize("index", [2, -3])
 @pytest.mark.parametrize("op_type", ["Gather", "GatherElements", "GatherND"])
 def test_an_index_out_of_range_raises_and_leaves_the_model_usable(op_type: str, index: int) -> None:

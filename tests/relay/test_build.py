@@ -57,9 +57,9 @@ HUGE = relay.broadcast_to(relay.var("x", shape=()), (2**31, 2**31, 4))
     (X + TWIN, {"x": DATA}, ModelError, 'two parameters have the name "x"'),
     (X + TWIN, {}, ModelError, "two inputs have the same name"),
     (relay.Function([X], nn.dense(X, W)), {}, ModelError, '"w" is not a parameter'),
-    (relay.var("t", relay.TupleType([])), {}, UnsupportedError, "tensor"),
+    (relay.var("r", relay.RefType(X.checked_type)), {}, UnsupportedError, "only tensors"),
     (-relay.var("x", shape=(te.var("n") * 2,)), {}, ModelError, "no input has an axis of size n"),
-    (relay.reshape(X, relay.var("s", shape=(2,), dtype="int64")), {}, UnsupportedError, "reshape"),
+    (relay.reshape(X, relay.var("s", shape=(relay.Any(),))), {}, UnsupportedError, "rank"),
     (HUGE, {}, ShapeError, "fits in memory"),
 ])  # fmt: skip
 def test_what_cannot_be_built_is_named(graph, params, error, message):

@@ -1,10 +1,12 @@
 """Saving and loading compiled models."""
 
+import ctypes
 import hashlib
 import io
 import json
 import os
 import platform
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -144,9 +146,25 @@ def test_a_pipe_is_refused():
         assert "not from a pipe" in refusal(f"/dev/fd/{reader}")
 
 
-def test_a_shared_library_is_refused(tmp_path):
+def test_an_object_file_is_refused(tmp_path):
     with pytest.raises(UnsupportedError, match=r"\.tar package"):
+        layer().export_library(tmp_path / "m.o")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="a library needs a linker")
+def test_a_shared_library_holds_the_package(tmp_path):
+    layer().export_library(path := tmp_path / "odd name.SO")
+    assert_array_equal(output(instance(load_module(path)), x=rows(9)), expected_layer(rows(9)))
+    assert ctypes.CDLL(str(path)).tvm_main
+    path.write_bytes(path.read_bytes()[:5000])
+    assert "cut short" in refusal(path)
+
+
+def test_a_shared_library_without_a_linker(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-cc")
+    with pytest.raises(PackageError, match="needs no-such-cc"):
         layer().export_library(tmp_path / "m.so")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["missing/m.tar", "layer.tar/m.tar", "."])

@@ -1,5 +1,6 @@
 """What every IR shares: scalar expressions and their algebra, types, modules and passes."""
 
+from tvm._lazy import lazy_names
 from tvm.ir import transform
 from tvm.ir.base import (
     Attrs,
@@ -10,6 +11,29 @@ from tvm.ir.base import (
     structural_equal,
     structural_hash,
 )
-from tvm.ir.module import GlobalVar, IRModule
+from tvm.ir.module import IRModule
 from tvm.ir.scalar import PrimExpr
-from tvm.ir.type import FuncType, TensorType, TupleType, Type
+from tvm.ir.type import (
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeKind,
+    TypeVar,
+)
+from tvm.ir.type import RefType as RelayRefType
+
+# TVM offers these graph nodes here too.
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Constructor": "tvm.relay.adt:Constructor",
+        "GlobalVar": "tvm.relay.expr:GlobalVar",
+        "Op": "tvm.relay.op.registry:Op",
+        "RelayExpr": "tvm.relay.expr:Expr",
+        "TypeData": "tvm.relay.adt:TypeData",
+    },
+)

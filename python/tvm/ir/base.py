@@ -43,6 +43,11 @@ class Node:
         """The parts that structural equality compares."""
         raise NotImplementedError
 
+    @property
+    def binders(self) -> Sequence[Any]:
+        """The variables that this node binds."""
+        return ()
+
     def same_as(self, other: object) -> bool:
         return self is other
 
@@ -51,6 +56,7 @@ class Binder(Node):
     """A variable. Two are structurally equal when they are bound in the same place."""
 
     __slots__ = ()
+    shared_by_identity = True
 
 
 def dependency_order(
@@ -129,7 +135,7 @@ def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[
         if id(item) in numbers:
             yield ("seen", numbers[id(item)])
         elif isinstance(item, Node):
-            bound.update(map(id, getattr(item, "params", ())))
+            bound.update(map(id, item.binders))
             if getattr(item, "shared_by_identity", False):
                 numbers[id(item)] = len(numbers)
             free = isinstance(item, Binder) and id(item) not in bound and not map_free_vars

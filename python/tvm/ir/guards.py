@@ -16,6 +16,10 @@ from tvm.ir.scalar import Const, Operand, PrimExpr, as_expr
 from tvm.runtime.abi import ERROR_SIZES
 
 
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}").replace("\n", " ")
+
+
 @attrs.frozen(eq=False)
 class Guard(Node):
     """`{0}` in `expected` or `got` stands for `sizes[0]`."""
@@ -27,6 +31,11 @@ class Guard(Node):
 
     def structure(self) -> Sequence[Any]:
         return [self.condition]
+
+    @staticmethod
+    def failing(error: ShapeError) -> Guard:
+        """The guard that raises `error` whenever it is checked."""
+        return Guard(as_expr(False), _literal(error.expected), _literal(error.got), ())
 
     def error(self) -> ShapeError:
         return ShapeError(self.expected.format(*self.sizes), self.got.format(*self.sizes))
@@ -63,7 +72,7 @@ def require(condition: Operand, expected: str, *values: Any, got: Any) -> None:
             parts = list(map(text, value))
             are_tensors = any(hasattr(item, "shape") for item in value)
             return " and ".join(parts) if are_tensors else f"[{', '.join(parts)}]"
-        return str(value).replace("{", "{{").replace("}", "}}")
+        return _literal(str(value))
 
     messages = expected.format(*map(text, values)), text(got)
     guard = Guard(condition, *messages, tuple(sizes))

@@ -78,7 +78,7 @@ class Pass:
         context.notify("run_before_pass", mod, self.info)
         start = time.perf_counter()
         try:
-            result = self._run(IRModule(mod.functions, mod.attrs), context)
+            result = self._run(mod.with_functions(mod.functions), context)
         except Exception as error:
             error.add_note(f"in pass {self.info.name}")
             raise

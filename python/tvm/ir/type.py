@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from tvm.error import ShapeError
 from tvm.ir.arith import simplify
-from tvm.ir.base import Node
+from tvm.ir.base import Binder, Node
 from tvm.ir.scalar import Size
 from tvm.runtime.dtype import dtype_name
 
@@ -28,6 +29,14 @@ class Type(Node):
 
     def structure(self) -> Sequence[typing.Any]:
         return [getattr(self, name) for name in self.__match_args__]
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        """The types that this one is made of."""
+        return ()
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return self
 
 
 def _dimensions(shape: Iterable[Size | Any]) -> tuple[typing.Any, ...]:
@@ -59,34 +68,151 @@ class TensorType(Type):
         return f"Tensor[({sizes}), {self.dtype}]" if self.shape else self.dtype
 
 
-def _types(types: Iterable[Type]) -> tuple[Type, ...]:
-    return tuple(types)
+def _types(types: Iterable[Type] | None) -> tuple[Type, ...]:
+    return tuple(types or ())
+
+
+def _listed(types: Iterable[Type]) -> str:
+    return ", ".join(map(str, types))
 
 
 @attrs.frozen(repr=False)
 class TupleType(Type):
     fields: tuple[Type, ...] = attrs.field(converter=_types)
 
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return self.fields
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return TupleType(parts)
+
     def __repr__(self) -> str:
-        return f"({', '.join(map(str, self.fields))}{',' * (len(self.fields) == 1)})"
+        return f"({_listed(self.fields)}{',' * (len(self.fields) == 1)})"
 
 
 @attrs.frozen(repr=False)
 class FuncType(Type):
     arg_types: tuple[Type, ...] = attrs.field(converter=_types)
     ret_type: Type
+    type_params: tuple[Type, ...] = attrs.field(default=(), converter=_types)
+
+    @property
+    def binders(self) -> Sequence[Type]:
+        return self.type_params
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return (*self.arg_types, self.ret_type)
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return FuncType(parts[:-1], parts[-1], self.type_params)
 
     def __repr__(self) -> str:
-        return f"fn ({', '.join(map(str, self.arg_types))}) -> {self.ret_type}"
+        generic = f"[{_listed(self.type_params)}]" if self.type_params else ""
+        return f"fn {generic}({_listed(self.arg_types)}) -> {self.ret_type}"
 
 
-def compatible(a: Type, b: Type) -> bool:
-    """Whether one value can have both types. `Any` agrees with every size."""
-    match a, b:
-        case TensorType(), TensorType() if a.dtype == b.dtype and len(a.shape) == len(b.shape):
-            return all(
-                Any() in pair or pair[0] == pair[1] for pair in zip(a.shape, b.shape, strict=True)
-            )
-        case TupleType(), TupleType() if len(a.fields) == len(b.fields):
-            return all(map(compatible, a.fields, b.fields))
-    return a == b
+@attrs.frozen(repr=False)
+class RefType(Type):
+    value: Type
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return (self.value,)
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return RefType(parts[0])
+
+    def __repr__(self) -> str:
+        return f"ref({self.value})"
+
+
+class TypeKind(enum.IntEnum):
+    Type = 0
+    AdtHandle = 5
+
+
+@attrs.frozen(repr=False, eq=False)
+class TypeVar(Type, Binder):
+    """A parameter of a function or of a data type."""
+
+    name_hint: str
+    kind: TypeKind = TypeKind.Type
+
+    def structure(self) -> Sequence[typing.Any]:
+        return []
+
+    def __repr__(self) -> str:
+        return self.name_hint
+
+
+@attrs.frozen(repr=False)
+class GlobalTypeVar(Type):
+    """The name of a data type. Calling it gives the type: `List(element)`."""
+
+    name_hint: str
+    kind: TypeKind = TypeKind.AdtHandle
+
+    def __call__(self, *args: Type) -> TypeCall:
+        return TypeCall(self, args)
+
+    def __repr__(self) -> str:
+        return self.name_hint
+
+
+@attrs.frozen(repr=False)
+class TypeCall(Type):
+    func: GlobalTypeVar
+    args: tuple[Type, ...] = attrs.field(converter=_types)
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return self.args
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return TypeCall(self.func, parts)
+
+    def __repr__(self) -> str:
+        return f"{self.func}[{_listed(self.args)}]"
+
+
+@attrs.frozen(repr=False, eq=False)
+class IncompleteType(Type):
+    """A type that inference has yet to find."""
+
+    kind: TypeKind = TypeKind.Type
+
+    def __repr__(self) -> str:
+        return "_"
+
+
+def map_leaves(kind: Type, change: Callable[[Type], Type]) -> Type:
+    """`kind` with `change` applied to each type in it that has no parts."""
+    parts = kind.parts
+    return kind.with_parts([map_leaves(part, change) for part in parts]) if parts else change(kind)
+
+
+def map_sizes(kind: Type, change: Callable[[typing.Any], typing.Any]) -> Type:
+    def resized(leaf: Type) -> Type:
+        if not isinstance(leaf, TensorType):
+            return leaf
+        return TensorType(map(change, leaf.shape), leaf.dtype)
+
+    return map_leaves(kind, resized)
+
+
+def anonymous(kind: Type) -> Type:
+    """`kind` with `Any` for every size that is not a number."""
+    return map_sizes(kind, lambda size: size if isinstance(size, int) else Any())
+
+
+def scalar_type(dtype: str) -> TensorType:
+    return TensorType((), dtype)
+
+
+def compatible(a: TensorType, b: TensorType) -> bool:
+    """Whether one tensor can have both types. A size that is not a number agrees with any."""
+    pairs = zip(a.shape, b.shape, strict=False)
+    differ = any(isinstance(x, int) and isinstance(y, int) and x != y for x, y in pairs)
+    return a.dtype == b.dtype and len(a.shape) == len(b.shape) and not differ

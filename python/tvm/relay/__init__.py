@@ -2,16 +2,47 @@
 
 from tvm._lazy import lazy_names
 from tvm.ir.base import SourceName, Span
-from tvm.ir.module import GlobalVar
-from tvm.ir.type import Any, FuncType, TensorType, TupleType, Type
-from tvm.relay import analysis, build_module, op, qnn, transform
+from tvm.ir.type import (
+    Any,
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeKind,
+    TypeVar,
+    scalar_type,
+)
+from tvm.relay import adt, analysis, build_module, loops, op, prelude, qnn, transform
+from tvm.relay.adt import (
+    Clause,
+    Constructor,
+    Match,
+    Pattern,
+    PatternConstructor,
+    PatternTuple,
+    PatternVar,
+    PatternWildcard,
+    TypeData,
+)
 from tvm.relay.analysis import bind
+from tvm.relay.backend import vm
 from tvm.relay.build_module import build, optimize
+from tvm.relay.executor import create_executor
 from tvm.relay.expr import (
     Call,
     Constant,
     Expr,
     Function,
+    GlobalVar,
+    If,
+    Let,
+    RefCreate,
+    RefRead,
+    RefWrite,
     Tuple,
     TupleGetItem,
     TupleWrapper,
@@ -20,8 +51,10 @@ from tvm.relay.expr import (
     var,
 )
 from tvm.relay.op import image, nn, random, vision
+from tvm.relay.prelude import Prelude
+from tvm.relay.scope_builder import ScopeBuilder
 
 # Every operator's builder is also a name here.
 globals().update({name: value for name, value in vars(op).items() if op.is_registered(name)})
 
-__getattr__ = lazy_names(__name__, {"frontend": ".frontend"})
+__getattr__ = lazy_names(__name__, {"frontend": ".frontend", "ty": "tvm.ir.type"})

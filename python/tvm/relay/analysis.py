@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import overload
 
 from tvm.ir.base import dependency_order
 from tvm.ir.module import IRModule
-from tvm.relay.expr import Call, Expr, Function, Tuple, TupleGetItem, Var, spanning
+from tvm.relay.expr import Call, Expr, Function, GlobalVar, Tuple, TupleGetItem, Var, spanning
 
 
 def post_order(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
@@ -17,33 +19,47 @@ def post_order(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> It
 
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:
-    """Visit each node once, those inside functions too."""
-    seen: set[Expr] = set()
+    """Visit each node once: those inside primitive functions and the bound variables too."""
 
-    def visit(root: Expr) -> None:
-        for node in post_order(root, skip=seen.__contains__):
-            if isinstance(node, Function):
-                for part in (*node.params, node.body):
-                    visit(part)
-            elif isinstance(node, Call) and isinstance(node.op, Function):
-                visit(node.op)
-            if node not in seen:
-                seen.add(node)
-                fvisit(node)
+    def parts(node: Expr) -> Sequence[Expr]:
+        if isinstance(node, Function):
+            return (*node.params, node.body)
+        if isinstance(node, Call) and not node.name:
+            return (node.op, *node.args)
+        return (*node.binders, *node.children)
 
-    visit(expr)
+    for node in dependency_order([expr], parts):
+        fvisit(node)
+
+
+def bound_vars(expr: Expr) -> list[Var]:
+    """Each variable as often as it is bound."""
+    return [var for node in post_order(expr) for var in node.binders if isinstance(var, Var)]
 
 
 def free_vars(expr: Expr) -> list[Var]:
+    """In order of first use. A function's parameter may be free outside that function."""
     found: list[Var] = []
-    for node in post_order(expr):
-        function = node.op if isinstance(node, Call) else node
-        if isinstance(function, Function):
-            bound = set(function.params)
-            found += [var for var in free_vars(function.body) if var not in bound]
+    bound: set[Var] = set()
+    for node in dependency_order([expr], lambda n: () if isinstance(n, Function) else n.children):
+        if isinstance(node, Function):
+            params = set(node.params)
+            found += [var for var in free_vars(node.body) if var not in params]
         elif isinstance(node, Var):
             found.append(node)
-    return list(dict.fromkeys(found))
+        else:
+            bound.update(node.binders)
+    return [var for var in dict.fromkeys(found) if var not in bound]
+
+
+def called_functions(mod: IRModule, roots: Sequence[str]) -> list[str]:
+    """`roots` and the functions that they mention, directly or not, callees first."""
+    return list(dependency_order(roots, partial(mentioned_functions, mod)))
+
+
+def mentioned_functions(mod: IRModule, name: str) -> list[str]:
+    nodes = post_order(mod[mod.get_global_var(name)])
+    return [node.name_hint for node in nodes if isinstance(node, GlobalVar)]
 
 
 def list_op_freqs(mod: IRModule) -> dict[str, int]:
@@ -56,7 +72,7 @@ def list_op_freqs(mod: IRModule) -> dict[str, int]:
 def rebuilt(node: Expr, done: Mapping[Expr, Expr]) -> Expr:
     """`node` over the replacements of its children."""
     children = tuple(done[child] for child in node.children)
-    return node if children == node.children else node.with_children(children)
+    return node if all(map(operator.is_, children, node.children)) else node.with_children(children)
 
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
@@ -86,12 +102,27 @@ def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
     """Replace variables. A function loses the parameters that are replaced."""
 
     def replace(node: Expr) -> Expr | None:
-        if isinstance(node, Call) and isinstance(node.op, Function):
-            if captured := {var: binds[var] for var in free_vars(node.op) if var in binds}:
-                return Call(bind(node.op, captured), node.args, node.attrs)
         return binds.get(node) if isinstance(node, Var) else None
 
     if not isinstance(expr, Function):
         return rewrite(expr, replace)
-    params = [param for param in expr.params if param not in binds]
-    return Function(params, bind(expr.body, binds), expr.ret_type, None, expr.attrs, expr.span)
+    body = rewrite(with_unique_binders(expr).body, replace)
+    return expr.with_body(body, [param for param in expr.params if param not in binds])
+
+
+def with_unique_binders(function: Function) -> Function:
+    """`function` with each variable bound in one place, so that shadowing needs no more thought."""
+    repeated = {var for var, count in Counter(bound_vars(function)).items() if count > 1}
+
+    def rename(node: Expr) -> Expr | None:
+        new = {
+            v: Var(v.name_hint, v.type_annotation, v.span) for v in node.binders if v in repeated
+        }
+        if not new:
+            return None
+        # What a `Let` or a `Match` computes first is outside its scope, unless it is a function.
+        first = int(not isinstance(node, Function) and not isinstance(node.children[0], Function))
+        inside = [rewrite(child, new.get) for child in node.children[first:]]
+        return node.with_children([*node.children[:first], *inside]).with_binders(new)
+
+    return function.with_body(rewrite(function.body, rename)) if repeated else function

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import InputError, ModelError, ShapeError
+from tvm.error import DTypeError, InputError, ModelError, ShapeError, UnsupportedError
 from tvm.ir.module import IRModule
 from tvm.ir.transform import Sequential
-from tvm.ir.type import compatible
+from tvm.ir.type import TensorType, compatible
 from tvm.relay import transform
-from tvm.relay.analysis import bind
+from tvm.relay.analysis import bind, mentioned_functions
 from tvm.relay.backend.kernels import KernelCompiler
-from tvm.relay.backend.planner import Planner
+from tvm.relay.backend.memory import ConstantPool
+from tvm.relay.backend.planner import plan
 from tvm.relay.expr import Constant, Expr, Function, Var
 from tvm.runtime.dtype import convert
 from tvm.runtime.executable import Executable, fingerprint
@@ -28,6 +29,7 @@ from tvm.target.target import Target
 
 GRAPH_PASSES = [
     transform.DefuseOps(),
+    transform.LowerControlFlow(),  # From here on, each function is a plain graph.
     transform.SymbolicShapes(),  # Everything after it sees exact shapes, and keeps its guards.
     transform.SimplifyInference(),  # Turns batch norm into arithmetic that can fold.
     transform.CanonicalizeOps(),
@@ -42,7 +44,7 @@ GRAPH_PASSES = [
     transform.EliminateCommonSubexpr(),
     transform.FuseOps(),  # Last: the passes above do not look inside groups.
 ]
-REQUIRED_PASSES = ("DefuseOps", "SymbolicShapes", "FuseOps")
+REQUIRED_PASSES = ("DefuseOps", "LowerControlFlow", "SymbolicShapes", "FuseOps")
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
@@ -57,20 +59,33 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
             raise ModelError(f'two parameters have the name "{name}"')
         param, array, where = by_name[name], as_numpy(value), f'parameter "{name}"'
         declared = param.type_annotation
+        if not isinstance(declared, TensorType | None):
+            raise DTypeError(str(declared), "a tensor", where)
         binds[param] = bound = Constant(convert(array, param.dtype, where) if declared else array)
         if declared and not compatible(declared, bound.checked_type):
             raise ShapeError(str(declared), str(bound.checked_type), where)
     return bind(func, binds)
 
 
+def _with_params(mod: IRModule, params: Mapping[str, Any]) -> IRModule:
+    if not params:
+        return mod
+    main, functions = mod["main"], {key.name_hint: each for key, each in mod.functions.items()}
+    if any("main" in mentioned_functions(mod, name) for name in functions):
+        raise UnsupportedError("parameters cannot be bound into a main function that is recursive")
+    return mod.with_functions(functions | {"main": bind_params_by_name(main, params)})
+
+
 def optimize(
     mod: IRModule | Function, target: Any = None, params: Mapping[str, Any] | None = None
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
     """The module as the code generator sees it. Parameters become constants, so none remain."""
-    if isinstance(mod, IRModule) and "main" not in mod:
+    mod = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    if "main" not in mod:
         raise ModelError('the module has no function named "main"')
-    main = mod["main"] if isinstance(mod, IRModule) else mod.as_function()
-    result = IRModule({"main": bind_params_by_name(main, params or {})})
+    if not mod.attrs.get("is_lowered"):
+        mod = transform.RemoveUnusedFunctions(mod.attrs.get("entries"))(mod)
+    result = _with_params(mod, params or {})
     for step in GRAPH_PASSES:
         result = step(result) if step.info.name in REQUIRED_PASSES else Sequential([step])(result)
     return result, {}
@@ -92,21 +107,22 @@ def build(
     worker = ThreadPoolExecutor(1)
     try:
         compiler = KernelCompiler(machine, worker)
-        planner = Planner(mod["main"], compiler)
-        program = planner.program()
-        constants = planner.constants.build()
-        main = module_text(program.native_functions(), machine)
-        objects = [*compiler.objects(), object_file(main, machine, optimize=False)]
+        program = plan(mod, compiler, pool := ConstantPool())
+        constants = pool.build()
+        # An entry runs once and may be very long, so only the other functions are worth optimizing.
+        parts = {outer: program.native_functions(outer) for outer in (False, True)}
+        glue = {outer: module_text(part, machine) for outer, part in parts.items() if part}
+        objects = [object_file(text, machine, optimize=not outer) for outer, text in glue.items()]
+        objects = compiler.objects() + objects
     finally:
         worker.shutdown(cancel_futures=True)
     # Texts, not the graph: that would keep the original weights alive.
     graph, kernels = str(mod), compiler.distinct()
-    texts = [*(kernel.text for kernel in kernels), main]
+    texts = [*(kernel.text for kernel in kernels), *glue.values()]
     return Executable(
         name=mod_name,
         target=str(machine),
-        inputs=program.inputs,
-        outputs=program.outputs,
+        entries=program.entries,
         folded={name: fingerprint(as_numpy(value)) for name, value in (params or {}).items()},
         steps=program.steps,
         bytecode=str(program),

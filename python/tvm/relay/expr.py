@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tvm.error import DTypeError
 from tvm.ir.base import Attrs, Binder, Node, Span
+from tvm.ir.module import GlobalName
 from tvm.ir.type import TensorType, Type
 from tvm.runtime.dtype import convert, dtype_name
 from tvm.runtime.ndarray import NDArray
@@ -51,10 +52,14 @@ class Expr(Node):
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        """The expressions whose values this one needs."""
+        """The expressions directly inside this one, in the order of their evaluation."""
         return ()
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
+        return self
+
+    def with_binders(self, new: Mapping[Var, Var]) -> Expr:
+        """This node binding other variables. Its children stay as they are."""
         return self
 
     @property
@@ -87,6 +92,9 @@ class Expr(Node):
     __mul__, __truediv__ = _operator("multiply"), _operator("divide")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __call__(self, *args: Expr) -> Call:
+        return Call(self, args)
 
     def astype(self, dtype: str) -> Expr:
         from tvm.relay.op.registry import get
@@ -121,6 +129,20 @@ class Var(Expr, Binder):
         return [self.type_annotation]
 
 
+class GlobalVar(GlobalName, Expr):
+    """It has a type only inside a module that `InferType` has been through."""
+
+    __slots__ = __match_args__ = ("name_hint",)
+    shared_by_identity = False
+
+    def __init__(self, name_hint: str, type_annot: Type | None = None) -> None:
+        Expr.__init__(self, None)
+        self.name_hint, self.known_type = name_hint, type_annot
+
+    def structure(self) -> Sequence[Any]:
+        return [self.name_hint]
+
+
 class Constant(Expr):
     """Holds its data by reference."""
 
@@ -140,42 +162,43 @@ class Constant(Expr):
         return [self.array]
 
 
-def _expressions(values: Iterable[Expr]) -> tuple[Expr, ...]:
-    values = tuple(values)
+def expressions(given: Iterable[Expr | TupleWrapper]) -> tuple[Expr, ...]:
+    values = tuple(each.astuple() if type(each) is TupleWrapper else each for each in given)
     for value in values:
         if not isinstance(value, Expr):
             raise TypeError(
                 f"expected a Relay expression, not {type(value).__name__}: see relay.const"
             )
-    return values
+    return values  # type: ignore[return-value]
 
 
 class Call(Expr):
     """Matches as `Call("add", (x, y))`. A call of a function has no `name`."""
 
-    __slots__ = ("args", "attrs", "name", "op")
+    __slots__ = ("args", "attrs", "name", "op", "type_args")
     __match_args__ = ("name", "args", "attrs")
 
     def __init__(
         self,
-        op: Op | Function,
+        op: Op | Expr,
         args: Iterable[Expr],
         attrs: Mapping[str, Any] | None = None,
-        type_args: None = None,
+        type_args: Sequence[Type] | None = None,
         span: Span | None = None,
     ) -> None:
         super().__init__(span)
         self.op: Any = op
-        self.name = None if isinstance(op, Function) else op.name
-        self.args = _expressions(args)
+        self.name = None if isinstance(op, Expr) else op.name
+        self.args, self.type_args = expressions(args), tuple(type_args or ())
         self.attrs = attrs if isinstance(attrs, Attrs) else Attrs(attrs)
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        return self.args
+        return self.args if self.name or is_primitive(self.op) else (self.op, *self.args)
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
-        return Call(self.op, children, self.attrs, span=self.span)
+        op, *args = children if len(children) > len(self.args) else (self.op, *children)
+        return Call(op, args, self.attrs, self.type_args, self.span)
 
     def with_attrs(self, args: Sequence[Expr], **changes: Any) -> Call:
         return Call(self.op, args, {**self.attrs, **changes}, span=self.span)
@@ -189,7 +212,7 @@ class Tuple(Expr):
 
     def __init__(self, fields: Iterable[Expr], span: Span | None = None) -> None:
         super().__init__(span)
-        self.fields = _expressions(fields)
+        self.fields = expressions(fields)
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -213,7 +236,7 @@ class TupleGetItem(Expr):
 
     def __init__(self, tuple_value: Expr, index: int, span: Span | None = None) -> None:
         super().__init__(span)
-        (self.tuple_value,), self.index = _expressions([tuple_value]), index
+        (self.tuple_value,), self.index = expressions([tuple_value]), index
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -227,30 +250,47 @@ class TupleGetItem(Expr):
 
 
 class Function(Expr):
-    """Its body is a graph of its own, which a walk over the enclosing graph does not enter."""
+    """A primitive function is one kernel: a walk over the enclosing graph does not enter it."""
 
-    __slots__ = __match_args__ = ("params", "body", "ret_type", "attrs")
+    __slots__ = __match_args__ = ("params", "body", "ret_type", "type_params", "attrs")
 
     def __init__(
         self,
         params: Iterable[Var],
         body: Expr | TupleWrapper,
         ret_type: Type | None = None,
-        type_params: None = None,
+        type_params: Iterable[Type] | None = None,
         attrs: Mapping[str, Any] | None = None,
         span: Span | None = None,
     ) -> None:
         super().__init__(span)
         self.params, self.ret_type, self.attrs = tuple(params), ret_type, Attrs(attrs)
-        (self.body,) = _expressions([body.astuple() if isinstance(body, TupleWrapper) else body])
+        (self.body,), self.type_params = expressions([body]), tuple(type_params or ())
 
-    def with_body(self, body: Expr) -> Function:
-        return Function(self.params, body, self.ret_type, None, self.attrs, self.span)
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return () if is_primitive(self) else (self.body,)
+
+    @property
+    def binders(self) -> Sequence[Any]:
+        return (*self.params, *self.type_params)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return self.with_body(children[0])
+
+    def with_binders(self, new: Mapping[Var, Var]) -> Expr:
+        return self.with_body(self.body, [new.get(param, param) for param in self.params])
+
+    def with_body(self, body: Expr, params: Iterable[Var] | None = None) -> Function:
+        params = self.params if params is None else params
+        return Function(params, body, self.ret_type, self.type_params, self.attrs, self.span)
 
     def with_attr(self, key: str, value: Any) -> Function:
-        return Function(
-            self.params, self.body, self.ret_type, None, {**self.attrs, key: value}, self.span
-        )
+        changed = {**self.attrs, key: value}
+        return Function(self.params, self.body, self.ret_type, self.type_params, changed, self.span)
+
+    def reference(self, name: str) -> GlobalVar:
+        return GlobalVar(name, self.known_type)
 
     def as_function(self) -> Function:
         return self
@@ -263,8 +303,99 @@ class Function(Expr):
 
         return function_text(self, name, annotate)
 
-    def __call__(self, *args: Expr) -> Call:
-        return Call(self, args)
+
+def is_primitive(expr: Expr) -> bool:
+    return isinstance(expr, Function) and bool(expr.attrs.get("Primitive"))
+
+
+class _Form(Expr):
+    """A node that has nothing but its children, which `__match_args__` names."""
+
+    __slots__ = ()
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __init__(self, span: Span | None, *children: Expr) -> None:
+        super().__init__(span)
+        for name, child in zip(self.__match_args__, expressions(children), strict=True):
+            setattr(self, name, child)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(getattr(self, name) for name in self.__match_args__)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return type(self)(*children, span=self.span)  # type: ignore[arg-type, misc]
+
+    def structure(self) -> Sequence[Any]:
+        return self.children
+
+
+class If(_Form):
+    """Only the chosen branch is computed. `cond` is a boolean scalar."""
+
+    __slots__ = __match_args__ = ("cond", "true_branch", "false_branch")
+    cond: Expr
+    true_branch: Expr
+    false_branch: Expr
+
+    def __init__(
+        self, cond: Expr, true_branch: Expr, false_branch: Expr, span: Span | None = None
+    ) -> None:
+        super().__init__(span, cond, true_branch, false_branch)
+
+
+class RefCreate(_Form):
+    __slots__ = __match_args__ = ("value",)
+    value: Expr
+
+    def __init__(self, value: Expr, span: Span | None = None) -> None:
+        super().__init__(span, value)
+
+
+class RefRead(_Form):
+    __slots__ = __match_args__ = ("ref",)
+    ref: Expr
+
+    def __init__(self, ref: Expr, span: Span | None = None) -> None:
+        super().__init__(span, ref)
+
+
+class RefWrite(_Form):
+    """Its own value is the empty tuple."""
+
+    __slots__ = __match_args__ = ("ref", "value")
+    ref: Expr
+    value: Expr
+
+    def __init__(self, ref: Expr, value: Expr, span: Span | None = None) -> None:
+        super().__init__(span, ref, value)
+
+
+class Let(Expr):
+    """Computes `value` before `body`. A function in `value` may call itself through `var`."""
+
+    __slots__ = __match_args__ = ("var", "value", "body")
+
+    def __init__(self, variable: Var, value: Expr, body: Expr, span: Span | None = None) -> None:
+        super().__init__(span)
+        self.var, (self.value, self.body) = variable, expressions([value, body])
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value, self.body)
+
+    @property
+    def binders(self) -> Sequence[Any]:
+        return (self.var,)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Let(self.var, children[0], children[1], self.span)
+
+    def with_binders(self, new: Mapping[Var, Var]) -> Expr:
+        return Let(new.get(self.var, self.var), self.value, self.body, self.span)
+
+    def structure(self) -> Sequence[Any]:
+        return [self.var, self.value, self.body]
 
 
 class TupleWrapper(Sequence[Expr]):

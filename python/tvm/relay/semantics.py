@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,12 +14,15 @@ import numpy as np
 from tvm.error import DTypeError, MismatchError, UnsupportedError
 from tvm.ir import scalar
 from tvm.ir import type as types
+from tvm.ir.arith import simplify
 from tvm.ir.base import Attrs
 from tvm.ir.guards import Guard, collect_guards
 from tvm.ir.type import TensorType, TupleType, Type
 from tvm.relay.expr import Call, Constant, Expr, Tuple, spanning
 from tvm.relay.op.registry import Op
 from tvm.te.tensor import Tensor, placeholder
+
+MAX_VALUES = 1024  # In an argument that gives sizes or axes.
 
 
 def location(call: Call) -> str:
@@ -68,8 +72,11 @@ def elements(expr: Expr) -> np.ndarray | None:
 
 def attribute_value(expr: Expr) -> Any:
     """The value of `expr` in the form of an attribute, or None if it is not known."""
-    known = elements(expr)
-    return None if known is None else Attrs({"value": known})["value"]
+    if (known := elements(expr)) is None:
+        return None
+    if not scalar.is_float(expr.dtype) and not isinstance(expr, Constant):
+        known = np.frompyfunc(simplify, 1, 1)(known)
+    return Attrs({"value": known})["value"]
 
 
 def placeholders(kind: Type, unknown: set[scalar.Var]) -> Any:
@@ -97,7 +104,12 @@ def _unknown_value(kind: Type, unknown: set[scalar.Var]) -> Any:
     def nested(shape: Sequence[int]) -> Any:
         return [nested(shape[1:]) for _ in range(shape[0])] if shape else _fresh(unknown, dtype)
 
-    return nested(kind.concrete_shape)
+    if not kind.is_static or math.prod(kind.shape) > MAX_VALUES:
+        raise UnsupportedError(
+            f"sizes or axes come from a {kind}, but their number must be fixed, and at most "
+            f"{MAX_VALUES}: the rank of a result cannot depend on data"
+        )
+    return nested(kind.shape)
 
 
 @attrs.frozen(eq=False)

@@ -9,6 +9,7 @@ __getattr__ = lazy_names(
         "Device": ".devices:Device",
         "Module": ".executable:Executable",
         "NDArray": ".ndarray:NDArray",
+        "container": ".container",
         "cpu": ".devices:cpu",
         "cuda": ".devices:cuda",
         "device": ".devices:device",
@@ -16,5 +17,6 @@ __getattr__ = lazy_names(
         "load_module": ".package:load_module",
         "ndarray": ".ndarray",
         "num_threads": ".system:thread_count",
+        "vm": ".vm",
     },
 )

@@ -1,11 +1,15 @@
 """The memory layouts that Python and generated code agree on, counted in 64-bit words.
 
-Saved packages contain code that relies on these, so any change needs a new `VERSION`.
+Saved packages contain code that relies on these. So words are only ever added, and each addition
+needs a new `VERSION`.
 """
 
+import zlib
 from enum import IntEnum
 
-VERSION = 1
+VERSION = 2
+PAUSED = 2  # An entry's status when it gives its caller a turn. With no frame, it goes on.
+SIZE_CLASSES = 48
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
 ERROR_SIZES = 64  # How many sizes an error message can quote.
@@ -17,16 +21,25 @@ class Context(IntEnum):
     POOL = 0
     THREADS = 1  # For this run: the pool's size, or 1 if another run holds the pool.
     CONSTANTS = 2
-    PROFILE = 3  # If set, gets the time in nanoseconds at the start and after each step.
+    PROFILE = 3  # If set, word n + 1 there adds up the nanoseconds that step n takes.
     ARENA = 4  # A `Slot` for intermediate tensors.
     SCRATCH = 6  # A `Slot` for memory that lives only as long as a kernel.
     ERROR = 8  # The first error, as the C string "expected\ngot".
     ERROR_STEP = 9
     ERROR_SIZES = 10  # What the first error quotes; then as many words where later ones write.
     RANDOM = ERROR_SIZES + 128  # Counts the random numbers drawn so far, from a random start.
+    CLOCK = RANDOM + 1  # When the last step ended, while profiling.
+    FRAME = RANDOM + 2
+    RESUME = RANDOM + 3  # The code that a paused run goes on with.
+    STACK = RANDOM + 4  # A `Slot` for arguments, results and the registers of waiting callers.
+    TOP = RANDOM + 6  # The words of it in use.
+    BLOCKS = RANDOM + 7  # The newest block of the heap. `Object.OLDER` leads to all the others.
+    HEAP_BYTES = RANDOM + 8
+    LIVE = RANDOM + 9  # How many blocks are in use.
+    FREE = RANDOM + 10  # For each size class, a list of the blocks that are not.
 
 
-CONTEXT_WORDS = Context.RANDOM + 1
+CONTEXT_WORDS = Context.FREE + SIZE_CLASSES
 
 
 class Slot(IntEnum):
@@ -35,6 +48,29 @@ class Slot(IntEnum):
     DATA = 0
     CAPACITY = 1
     SHAPE = 2
+
+
+class Object(IntEnum):
+    """A value on the heap: a tuple, a reference, a value of a data type, a closure or a tensor.
+
+    A tensor has its elements in its own block, or else at most one field: the tensor that has them.
+    """
+
+    OLDER = 0
+    SIZE_CLASS = 1  # The block has 2 ** SIZE_CLASS bytes.
+    USERS = 2  # When there are none, this word links the block into a list.
+    TAG = 3  # A constructor's position; 0 for a tuple or a reference; negative for the rest.
+    FIELDS = 4
+    DATA = 5  # A tensor's elements, or a closure's code.
+    FIRST_FIELD = 6
+    SHAPE = 7
+
+
+CLOSURE_TAG = -1
+
+
+def tensor_tag(dtype: str, rank: int) -> int:
+    return -(zlib.crc32(dtype.encode()) << 16 | rank)
 
 
 LINE = ALIGNMENT // 8

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
+from tvm.runtime.abi import Slot
 from tvm.runtime.devices import Device
 from tvm.runtime.native import Library, MachineCode
 
 if TYPE_CHECKING:
     from tvm.runtime.graph_module import GraphModule
 
-ENTRY = "tvm_main"
+OBJECT = "object"  # In place of an element type: a value of a data type, as an `abi.Object`.
 
 
 def _as_shape(sizes: Iterable[int | None]) -> tuple[int | None, ...]:
@@ -47,6 +49,26 @@ class TensorInfo:
 
 
 @attrs.frozen
+class Entry:
+    """A function that can be called from outside. Its inputs and outputs are the leaves of tuples.
+
+    A *nesting* is None for a leaf, or a list of nestings. `parameters` has a name and one for each.
+    """
+
+    symbol: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    parameters: Sequence[tuple[str, Any]]
+    result: Any
+
+    @property
+    def slots(self) -> list[int]:
+        """The word at which each input and each output starts in the frame, and then its end."""
+        lengths = (Slot.SHAPE + len(info.shape) for info in (*self.inputs, *self.outputs))
+        return [0, *itertools.accumulate(lengths)]
+
+
+@attrs.frozen
 class Step:
     """A kernel call or a check. `flops` and `bytes` are 0 where they depend on run-time sizes."""
 
@@ -69,8 +91,7 @@ class Executable:
 
     name: str
     target: str
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
+    entries: Mapping[str, Entry]
     folded: Mapping[str, str]
     steps: tuple[Step, ...]
     bytecode: str
@@ -78,9 +99,17 @@ class Executable:
     constants: np.ndarray
     sources: Mapping[str, Callable[[], str]] = attrs.field(factory=dict)
 
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self.entries["main"].inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self.entries["main"].outputs
+
     @cached_property
     def library(self) -> Library:
-        return Library(self.code, ENTRY)
+        return Library(self.code, [entry.symbol for entry in self.entries.values()])
 
     def instantiate(self, device: Device) -> GraphModule:
         from tvm.runtime.graph_module import GraphModule
@@ -102,7 +131,7 @@ class Executable:
         return self.sources[fmt]()
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:
-        """Save as a package, which `tvm.runtime.load_module` and `tvmc run` read."""
+        """Save for `tvm.runtime.load_module` and `tvmc run`: as a package, or in a .so file."""
         from tvm.runtime.package import save_package
 
         save_package(self, file_name)

@@ -3,72 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import itertools
-import math
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tvm.error import InputError, ShapeError
-from tvm.runtime import system
-from tvm.runtime.abi import Context, Slot
+from tvm.error import InputError, UnsupportedError
 from tvm.runtime.devices import Device
-from tvm.runtime.dtype import convert
-from tvm.runtime.executable import Executable, TensorInfo, fingerprint
+from tvm.runtime.executable import OBJECT, Executable
+from tvm.runtime.frame import Frame, Port
 from tvm.runtime.native import RunContext
-from tvm.runtime.ndarray import NDArray, as_numpy, empty
+from tvm.runtime.ndarray import NDArray
 from tvm.runtime.timing import BenchmarkResult, Profile, measure
-
-
-class _Port:
-    """An input or an output: its slot in the frame, and the array that the slot points to."""
-
-    def __init__(self, info: TensorInfo, words: np.ndarray) -> None:
-        self.info, self.words = info, words
-        self.array: np.ndarray | None = None
-        self._memory = np.empty(0, np.uint8)
-
-    def write(self, value: Any) -> None:
-        try:
-            source, array = as_numpy(value), self.array
-        except ValueError as error:
-            raise InputError(f'input "{self.info.name}" is not an array: {error}') from None
-        if array is None or source.shape != array.shape or source.dtype != array.dtype:
-            where = f'input "{self.info.name}"'
-            if not self.info.accepts(source.shape):
-                got = TensorInfo("", source.dtype.name, source.shape)
-                raise ShapeError(str(self.info), str(got), where)
-            source = convert(source, self.info.dtype, where)
-            if array is None or source.shape != array.shape:
-                array = self._resize(source.shape)
-        array[...] = source
-
-    def write_zeros(self) -> np.ndarray:
-        shape = self.info.fixed_shape
-        if shape is None:
-            raise InputError(f'input "{self.info.name}" has no shape until it is set')
-        return self._resize(shape)
-
-    def _resize(self, shape: tuple[int, ...]) -> np.ndarray:
-        array = self.array = empty(shape, self.info.dtype).view  # Zeroed.
-        self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
-        return array
-
-    def collect(self) -> None:
-        """Own the block that native code allocated, so that it lives as long as arrays on it."""
-        address, capacity, *shape = self.words.tolist()
-        if address and address != self._memory.ctypes.data:
-            block = (ctypes.c_uint8 * capacity).from_address(address)
-            weakref.finalize(block, system.free, address).atexit = False
-            self._memory, self.array = np.frombuffer(block, np.uint8), None
-        if address and (self.array is None or list(self.array.shape) != shape):
-            size = math.prod(shape) * np.dtype(self.info.dtype).itemsize
-            self.array = self._memory[:size].view(self.info.dtype).reshape(shape)
 
 
 class GraphModule:
@@ -86,18 +34,14 @@ class GraphModule:
                 f'GraphModule takes lib["default"](device), not {type(module).__name__}'
             )
         self.executable = module
-        self._context = RunContext(module.library)
-        self._context.words[Context.CONSTANTS] = module.constants.ctypes.data
-        tensors = (*module.inputs, *module.outputs)
-        starts = [0, *itertools.accumulate(Slot.SHAPE + len(info.shape) for info in tensors)]
-        self._frame = np.zeros(starts[-1], np.int64)
-        ports = list(map(_Port, tensors, np.split(self._frame, starts[1:])))
-        self._inputs, self._outputs = ports[: len(module.inputs)], ports[len(module.inputs) :]
+        if any(info.dtype == OBJECT for info in (*module.inputs, *module.outputs)):
+            raise UnsupportedError("a model that takes or returns lists needs a VirtualMachine")
+        self._frame = Frame(module, "main", RunContext(module.library))
+        self._inputs, self._outputs = self._frame.inputs, self._frame.outputs
         self._by_name = {port.info.name: port for port in self._inputs}
-        self._by_key: dict[str | int, _Port] = dict(
+        self._by_key: dict[str | int, Port] = dict(
             [*enumerate(self._inputs), *self._by_name.items()]
         )
-        self._call = partial(module.library.entry, self._context.address, self._frame.ctypes.data)
         self._resizable = [port for port in self._outputs if None in port.info.shape]
         self._has_run = False
         self._lock = threading.Lock()  # Native code must never see the frame change under it.
@@ -110,17 +54,15 @@ class GraphModule:
         method: Callable[..., Any] = getattr(self, name)
         return method
 
-    def _input(self, key: str | int) -> _Port:
+    def _input(self, key: str | int) -> Port:
         if key not in self._by_key:
             known = ", ".join(f'"{name}"' for name in self._by_name) or "none"
             raise InputError(f'unknown input "{key}"; the inputs are: {known}')
         return self._by_key[key]
 
     def _set(self, key: str | int, value: Any) -> None:
-        if not (isinstance(key, str) and key in self.executable.folded):
+        if key in self._by_key or not self._frame.is_folded(key, value):
             self._input(key).write(value)
-        elif fingerprint(as_numpy(value)) != self.executable.folded[key]:
-            raise InputError(f'"{key}" was folded into the model; build again to change its value')
 
     def set_input(self, key: str | int | None = None, value: Any = None, /, **params: Any) -> None:
         """Copy in one input by name or position, or several by keyword.
@@ -150,11 +92,7 @@ class GraphModule:
                 unset = [f'"{port.info.name}"' for port in self._inputs if port.array is None]
                 if unset:
                     raise InputError(f"inputs that were never set: {', '.join(unset)}")
-            failed = self._call()
-            for port in self._resizable if had_run else self._outputs:
-                port.collect()
-            if failed:
-                raise self._context.error([step.where for step in self.executable.steps])
+            self._frame.run(self._resizable if had_run else self._outputs)
             self._has_run = True
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
@@ -252,19 +190,4 @@ class GraphModule:
         return partial(self.benchmark, dev, func_name, repeat, number, min_repeat_ms)
 
     def profile(self, /, repeat: int = 20, **inputs: Any) -> Profile:
-        """Time each kernel inside whole runs, so that caches are as they really are."""
-        if repeat < 1:
-            raise ValueError(f"repeat must be at least 1, not {repeat}")
-        self.run(**inputs)
-        steps = self.executable.steps
-        clock = np.zeros((repeat, len(steps) + 1), np.int64)
-        try:
-            for row in clock:
-                self._context.words[Context.PROFILE] = row.ctypes.data
-                self.run()
-        finally:
-            self._context.words[Context.PROFILE] = 0
-        seconds = np.median(np.diff(np.maximum.accumulate(clock, axis=1)), axis=0) / 1e9
-        return Profile(
-            tuple(call for call in zip(steps, seconds.tolist(), strict=True) if call[0].kernel)
-        )
+        return self._frame.profile(partial(self.run, **inputs), repeat)

@@ -19,7 +19,7 @@ import numpy as np
 
 from tvm.error import PackageError, ShapeError
 from tvm.runtime import system
-from tvm.runtime.abi import CONTEXT_WORDS, ERROR_SIZES, LINE, Context, Pool
+from tvm.runtime.abi import CONTEXT_WORDS, ERROR_SIZES, LINE, Context, Object, Pool
 
 _lock = threading.RLock()
 _library_names = (f"library{number}" for number in itertools.count())  # LLVM never reuses one.
@@ -87,7 +87,7 @@ class _Process:
 class Library:
     """Machine code that is ready to call. It is unloaded when this object is dropped."""
 
-    def __init__(self, code: MachineCode, entry: str) -> None:
+    def __init__(self, code: MachineCode, entries: Sequence[str]) -> None:
         code.check_host()
         with _lock:
             process = _Process.instance = _Process.instance or _Process()
@@ -96,10 +96,12 @@ class Library:
             )
             for image in code.objects:
                 builder.add_object_img(image)
-            self._tracker = _link(builder, process.jit, next(_library_names), [entry])
+            self._tracker = _link(builder, process.jit, next(_library_names), entries)
         self.pool = process.pool
         signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-        self.entry: Callable[[int, int], int] = signature(self._tracker[entry])
+        self.entries: dict[str, Callable[[int, int], int]] = {
+            symbol: signature(self._tracker[symbol]) for symbol in entries
+        }
 
 
 class RunContext:
@@ -114,8 +116,13 @@ class RunContext:
 
     @staticmethod
     def _release(words: np.ndarray) -> None:
-        system.free(int(words[Context.ARENA]))
-        system.free(int(words[Context.SCRATCH]))
+        for slot in (Context.ARENA, Context.SCRATCH, Context.STACK):
+            system.free(int(words[slot]))
+        block = int(words[Context.BLOCKS])
+        while block:
+            older = ctypes.c_int64.from_address(block + 8 * Object.OLDER).value
+            system.free(block)
+            block = older
 
     def error(self, steps: Sequence[str]) -> ShapeError:
         """The error that ended the last run. `steps` says where each step came from."""

@@ -8,19 +8,20 @@ import json
 import os
 import tarfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import attrs
 import numpy as np
 
 from tvm.error import PackageError, UnsupportedError
-from tvm.runtime import abi, system
-from tvm.runtime.executable import Executable, Step, TensorInfo
+from tvm.runtime import abi, shared_library, system
+from tvm.runtime.executable import Entry, Executable, Step, TensorInfo
 from tvm.runtime.native import MachineCode
 
 FORMAT = "tvm-relay package"
-VERSION = 1
+VERSION = 2
 MANIFEST, CHECKSUMS, SUPPORT, CONSTANTS = (
     "manifest.json",
     "SHA256SUMS",
@@ -47,8 +48,17 @@ class _Reader:
 
 
 def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
-    if Path(path).suffix.lower() in (".so", ".dylib", ".dll", ".o"):
-        raise UnsupportedError(f"{path}: a model is saved as a .tar package, not as a library")
+    suffix = Path(path).suffix.lower()
+    if suffix in (".dylib", ".dll", ".o"):
+        raise UnsupportedError(f"{path}: a model is saved as a .tar package or a .so library")
+    with system.replacing(path) as file:
+        if suffix == ".so":
+            shared_library.write(executable.code, partial(_write_archive, executable), file)
+        else:
+            _write_archive(executable, file)
+
+
+def _write_archive(executable: Executable, file: IO[bytes]) -> None:
     code = executable.code
     manifest = {
         "format": FORMAT,
@@ -68,7 +78,7 @@ def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
         CONSTANTS: executable.constants.data,
     }
     members[CHECKSUMS] = memoryview(b"".join(_checksum_line(*item) for item in members.items()))
-    with system.replacing(path) as file, tarfile.open(fileobj=file, mode="w|") as tar:
+    with tarfile.open(fileobj=file, mode="w|") as tar:
         for name, data in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(data)
@@ -90,6 +100,7 @@ def _members(file: io.BufferedReader) -> dict[str, np.ndarray]:
     """Each file of the archive, read straight into memory that kernels can use."""
     if not file.seekable():
         raise PackageError("a package is read from a file, not from a pipe")
+    file.seek(shared_library.package_offset(file))
     try:
         with tarfile.open(fileobj=file, mode="r:") as tar:
             entries = [entry for entry in tar if entry.isfile()]
@@ -113,9 +124,9 @@ def _manifest(members: Mapping[str, np.ndarray]) -> dict[str, Any]:
     if manifest.get("format") != FORMAT:
         raise PackageError(f"not a {FORMAT}")
     for key, known in (("version", VERSION), ("abi", abi.VERSION)):
-        if manifest[key] != known:
+        if manifest[key] not in range(1, known + 1):
             raise PackageError(
-                f"its {key} is {manifest[key]}, and this release reads {known}; "
+                f"its {key} is {manifest[key]}, and this release reads up to {known}; "
                 "upgrade tvm-relay, or compile the model again"
             )
     return manifest
@@ -131,6 +142,25 @@ def _verify(members: Mapping[str, np.ndarray], names: list[str]) -> None:
             raise PackageError(f"the package is damaged: {name} does not match its checksum")
 
 
+def _entries(manifest: Mapping[str, Any]) -> Any:
+    """Version 1 has one entry, and no record of tuples."""
+    if manifest["version"] > 1:
+        return manifest["entries"]
+    inputs, outputs = manifest["inputs"], manifest["outputs"]
+    parameters = [(info["name"], None) for info in inputs]
+    result = None if len(outputs) == 1 else [None] * len(outputs)
+    main = {"inputs": inputs, "outputs": outputs, "parameters": parameters, "result": result}
+    return {"main": {"symbol": "tvm_main", **main}}
+
+
+def _entry(inputs: list[Any], outputs: list[Any], **others: Any) -> Entry:
+    return Entry(
+        inputs=tuple(TensorInfo(**info) for info in inputs),
+        outputs=tuple(TensorInfo(**info) for info in outputs),
+        **others,
+    )
+
+
 def _executable(members: Mapping[str, np.ndarray]) -> Executable:
     manifest = _manifest(members)
     _verify(members, [MANIFEST])
@@ -142,8 +172,7 @@ def _executable(members: Mapping[str, np.ndarray]) -> Executable:
     code.check_host()
     return Executable(
         **{key: manifest[key] for key in ("name", "target", "folded", "bytecode")},
-        inputs=tuple(TensorInfo(**info) for info in manifest["inputs"]),
-        outputs=tuple(TensorInfo(**info) for info in manifest["outputs"]),
+        entries={name: _entry(**fields) for name, fields in _entries(manifest).items()},
         steps=tuple(Step(**step) for step in manifest["steps"]),
         code=code,
         constants=members[CONSTANTS],

@@ -12,7 +12,6 @@ import numpy as np
 from tvm.error import DTypeError, ScheduleError, ShapeError
 from tvm.ir.arith import simplify
 from tvm.ir.scalar import HANDLE, INDEX, Var, as_expr, cast, substitute
-from tvm.runtime.executable import ENTRY
 from tvm.runtime.native import Library, RunContext
 from tvm.runtime.ndarray import NDArray
 from tvm.runtime.timing import BenchmarkResult, measure
@@ -26,6 +25,8 @@ from tvm.te.tensor import Tensor
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc
 
+ENTRY = "tvm_main"
+
 
 class BuiltFunction:
     """Takes one NDArray for each tensor argument, outputs included, and an int for each size."""
@@ -37,7 +38,7 @@ class BuiltFunction:
         kernel = lower_schedule(schedule, args, "kernel")
         self._extra_sizes = kernel.params[1 + len(args) :]
         self._text = module_text([kernel, _entry(kernel)], target)
-        self._library = Library(machine_code([object_file(self._text, target)], target), ENTRY)
+        self._library = Library(machine_code([object_file(self._text, target)], target), [ENTRY])
         self._context, self._lock = RunContext(self._library), threading.Lock()
 
     def _where(self, arg: Tensor | Var) -> str:
@@ -77,7 +78,7 @@ class BuiltFunction:
 
     def _run(self, frame: np.ndarray) -> None:
         with self._lock:
-            if self._library.entry(self._context.address, frame.ctypes.data):
+            if self._library.entries[ENTRY](self._context.address, frame.ctypes.data):
                 raise self._context.error([self.entry_name])
 
     def __call__(self, *values: Any) -> None:

@@ -131,6 +131,9 @@ class PrimFunc:
     def as_function(self) -> PrimFunc:
         return self
 
+    def reference(self, name: str) -> str:
+        return name
+
     def definition(self, name: str, annotate: Any = None) -> str:
         names: dict[Var, str] = {}
         counts: dict[str, int] = {}

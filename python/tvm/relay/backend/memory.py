@@ -11,7 +11,7 @@ import numpy as np
 from tvm.ir.arith import ceil_div, proves, simplify
 from tvm.ir.guards import require
 from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, binary, cast, itemsize, maximum
-from tvm.relay.backend.program import CONSTANTS, Address, ComputeSize
+from tvm.relay.backend.instructions import CONSTANTS, Address, ComputeSize
 from tvm.relay.expr import Expr
 from tvm.runtime import system
 from tvm.runtime.abi import ALIGNMENT

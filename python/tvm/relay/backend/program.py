@@ -1,179 +1,96 @@
-"""The register program that a model becomes, and its translation to a native function."""
+"""The register program that a module becomes, and its translation to native functions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
-from typing import TypeAlias
 
 import attrs
 
-from tvm.ir.guards import Guard
-from tvm.ir.intrinsics import checked
-from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Size, Var, cast, const
-from tvm.runtime.abi import Context, Slot
-from tvm.runtime.executable import ENTRY, Step, TensorInfo
+from tvm.ir.scalar import INDEX, PrimExpr, Var
+from tvm.relay.backend.instructions import FRAME, Code, Instruction
+from tvm.relay.backend.objects import Receive, Transfer
+from tvm.runtime.executable import Entry, Step
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import CONTEXT, Buffer, Evaluate, Let, PrimFunc
+from tvm.tir.stmt import CONTEXT, PrimFunc, free_variables
 
 
-@attrs.frozen(eq=False)
-class Address:
-    """A byte offset into a register that holds a pointer."""
+@attrs.frozen
+class Routine:
+    """One function. It is called from outside if it has an `entry`, and otherwise from inside."""
 
-    base: Var
-    offset: Size = 0
+    instructions: Sequence[Instruction]
+    entry: Entry | None = None
 
-    def __str__(self) -> str:
-        return f"{self.base}" if self.offset == 0 else f"{self.base}+{self.offset}"
-
-
-@attrs.frozen(eq=False)
-class LoadInput:
-    """Read an input's address, or with an `axis`, one of its sizes."""
-
-    into: Var
-    input: int
-    axis: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.into} = input {self.input}" + (
-            "" if self.axis is None else f" size {self.axis}"
-        )
-
-
-@attrs.frozen(eq=False)
-class ComputeSize:
-    into: Var
-    size: Size
-
-    def __str__(self) -> str:
-        return f"{self.into} = {self.size}"
-
-
-@attrs.frozen(eq=False)
-class Check:
-    guard: Guard
-    step: Step
-
-    def __str__(self) -> str:
-        return f"check {self.guard.condition}"
-
-
-@attrs.frozen(eq=False)
-class Allocate:
-    """Make room for an output of the given shape or, with no `output`, for the arena."""
-
-    into: Var
-    bytes: Size
-    step: Step
-    output: int | None = None
-    shape: Sequence[Size] = ()
-
-    def __str__(self) -> str:
-        role = "arena" if self.output is None else f"output {self.output} {list(self.shape)}"
-        return f"{self.into} = allocate {role}, {self.bytes} bytes"
-
-
-@attrs.frozen(eq=False)
-class Invoke:
-    """Call a kernel on its output, its inputs and its sizes."""
-
-    tensors: Sequence[Address]
-    sizes: Sequence[Var]
-    step: Step
-
-    def __str__(self) -> str:
-        return f"invoke {self.step.kernel}({', '.join(map(str, [*self.tensors, *self.sizes]))})"
-
-
-@attrs.frozen(eq=False)
-class Copy:
-    destination: Address
-    source: Address
-    bytes: Size
-
-    def __str__(self) -> str:
-        return f"copy {self.bytes} bytes from {self.source} to {self.destination}"
-
-
-Instruction: TypeAlias = LoadInput | ComputeSize | Check | Allocate | Invoke | Copy
-CONSTANTS = Var("constants", HANDLE)
+    @property
+    def segments(self) -> list[list[Instruction]]:
+        parts: list[list[Instruction]] = [[]]
+        for instruction in self.instructions:
+            if parts[-1] and isinstance(parts[-1][-1], Transfer):
+                parts.append([])
+            parts[-1].append(instruction)
+        return parts
 
 
 @attrs.frozen(slots=False)
 class Program:
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
-    instructions: Sequence[Instruction]
+    routines: Mapping[str, Routine]
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        return {name: each.entry for name, each in self.routines.items() if each.entry}
+
+    @cached_property
+    def _numbers(self) -> dict[Instruction, int]:
+        every = (each for routine in self.routines.values() for each in routine.instructions)
+        return {each: n for n, each in enumerate(i for i in every if hasattr(i, "step"))}
+
+    @cached_property
+    def _symbols(self) -> dict[str, str]:
+        """Numbers, because a function's name may be any text."""
+        return {name: f"tvm_function{number}" for number, name in enumerate(self.routines)}
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return tuple(
-            each.step for each in self.instructions if isinstance(each, Check | Allocate | Invoke)
-        )
+        return tuple(each.step for each in self._numbers)  # type: ignore[attr-defined]
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.instructions))
+        return "\n\n".join(
+            "\n  ".join([f"@{name}:", *map(str, routine.instructions)])
+            for name, routine in self.routines.items()
+        )
 
-    def native_functions(self) -> list[PrimFunc]:
-        """Take the pool, run the instructions up to the first error, and give the pool back."""
-        frame, k, steps = Var("frame", HANDLE), Builder(), 0
-        k.emit(Let(CONSTANTS, cast(Buffer(CONTEXT, INDEX)[Context.CONSTANTS], HANDLE)))
-        for instruction in self.instructions:
-            self._write(k, instruction, Buffer(frame, INDEX))
-            if hasattr(instruction, "step"):
-                with k.if_(k.call("tvm_after_step", CONTEXT, steps) != 0):
-                    k.return_(const(1, "int32"))
-                steps += 1
-        entry = Builder()
-        entry.call("tvm_begin", CONTEXT)
-        entry.call("tvm_program", CONTEXT, frame)
-        entry.return_(entry.call("tvm_end", CONTEXT))
-        return [
-            PrimFunc(name, (CONTEXT, frame), b.finish())
-            for name, b in (("tvm_program", k), (ENTRY, entry))
-        ]
+    def native_functions(self, of_entries: bool) -> list[PrimFunc]:
+        chosen = (name for name, each in self.routines.items() if bool(each.entry) == of_entries)
+        return [function for name in chosen for function in self._translate(name)]
 
-    @cached_property
-    def _slots(self) -> list[int]:
-        """Where each input and output starts in the frame."""
-        tensors = (*self.inputs, *self.outputs)
-        return [0, *accumulate(Slot.SHAPE + len(info.shape) for info in tensors)]
-
-    def _write(self, k: Builder, instruction: Instruction, frame: Buffer) -> None:
-        def pointer(address: Address) -> PrimExpr:
-            return Buffer(address.base, "uint8").address(address.offset)
-
-        match instruction:
-            case LoadInput(into, position, axis):
-                word = frame[
-                    self._slots[position] + (Slot.DATA if axis is None else Slot.SHAPE + axis)
-                ]
-                k.emit(Let(into, cast(word, into.dtype)))
-            case ComputeSize(into, size):
-                k.emit(Let(into, cast(size, INDEX)))
-            case Check(guard):
-                k.emit(
-                    Evaluate(
-                        checked(const(0), guard.condition, guard.expected, guard.got, *guard.sizes)
-                    )
-                )
-            case Allocate(into, size, _, output, shape):
-                slot = (
-                    k.view(Buffer(CONTEXT, INDEX), Context.ARENA)
-                    if output is None
-                    else k.view(frame, self._slots[len(self.inputs) + output])
-                )
-                # An old output may still be in the caller's hands, so it is the caller's to free.
-                frees = const(output is None, "int32")
-                memory = k.call("tvm_reserve", CONTEXT, slot.data, size, frees, result=HANDLE)
-                k.emit(Let(into, memory))
-                with k.if_(cast(into, INDEX) != 0):
-                    for axis, extent in enumerate(shape):
-                        k.store(slot, Slot.SHAPE + axis, extent)
-            case Invoke(tensors, sizes, step):
-                k.call(step.kernel, CONTEXT, *map(pointer, tensors), *sizes)
-            case Copy(destination, source, size):
-                k.call("memcpy", pointer(destination), pointer(source), size, result=HANDLE)
+    def _translate(self, name: str) -> list[PrimFunc]:
+        """The last segment first: the registers that it does not set are what a call must keep."""
+        routine, functions = self.routines[name], []
+        waiting: list[PrimExpr] = []
+        for number, segment in reversed(list(enumerate(routine.segments))):
+            k, symbol = (
+                Code(self._numbers, self._symbols),
+                self._symbols[name] + f".{number}" * bool(number),
+            )
+            for instruction in segment[bool(number) :]:
+                if isinstance(instruction, Transfer):
+                    instruction.write(k, waiting)
+                else:
+                    instruction.write(k)
+            body = k.finish()
+            if number:
+                assert isinstance(segment[0], Receive)
+                result: set[Var] = {CONTEXT, *segment[0].into}
+                kept = [var for var in free_variables(body) if var not in result]
+                k = Code(self._numbers, self._symbols)
+                Receive([*kept, *segment[0].into]).write(k)
+                body, waiting = k.finish() + body, [*kept, k.address_of(symbol)]
+            functions.append(PrimFunc(symbol, (CONTEXT,), body, INDEX))
+        if routine.entry:
+            start = Builder()
+            start.return_(
+                start.call("tvm_run", CONTEXT, FRAME, Code.address_of(self._symbols[name]))
+            )
+            functions.append(PrimFunc(routine.entry.symbol, (CONTEXT, FRAME), start.finish()))
+        return functions

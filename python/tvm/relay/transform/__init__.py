@@ -8,6 +8,7 @@ from tvm.relay.transform.cleanup import (
     RemoveUnusedFunctions,
 )
 from tvm.relay.transform.constants import FoldConstant
+from tvm.relay.transform.control import LowerControlFlow
 from tvm.relay.transform.fusion import DefuseOps, FuseOps
 from tvm.relay.transform.inference import CanonicalizeOps, SimplifyInference
 from tvm.relay.transform.layout import AlterOpLayout
@@ -15,8 +16,9 @@ from tvm.relay.transform.quantization import FakeQuantizationToInteger
 from tvm.relay.transform.scales import FoldScaleAxis
 from tvm.relay.transform.shapes import DynamicToStatic, SymbolicShapes
 from tvm.relay.transform.simplify import SimplifyExpr
+from tvm.relay.type_inference import infer_module
 
 
 def InferType() -> Pass:
     """Check every type now. Otherwise `checked_type` infers them when it is first read."""
-    return graph_pass("InferType", 0, lambda body: body)
+    return module_pass(lambda mod, _: infer_module(mod), 0, "InferType")

@@ -10,7 +10,7 @@ from tvm.ir.module import IRModule
 from tvm.ir.transform import Pass, PassContext, PassInfo
 from tvm.relay.analysis import post_order, rebuilt
 from tvm.relay.expr import Call, Expr, Function, spanning
-from tvm.relay.type_inference import infer
+from tvm.relay.type_inference import infer, infer_module
 
 FunctionRule = Callable[[Function, IRModule, PassContext], Function]
 Uses = Counter[Expr]
@@ -30,10 +30,9 @@ def function_pass(
 
     def make(transform: FunctionRule) -> Pass:
         def run(mod: IRModule, context: PassContext) -> IRModule:
-            functions = {
-                key: transform(function, mod, context) for key, function in mod.functions.items()
-            }
-            return IRModule(functions, mod.attrs)
+            mod = infer_module(mod)
+            items = mod.functions.items()
+            return mod.with_functions({key: transform(each, mod, context) for key, each in items})
 
         return Pass(run, PassInfo(opt_level, name or transform.__name__))
 

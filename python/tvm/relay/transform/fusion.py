@@ -12,13 +12,22 @@ import heapq
 import math
 from collections import defaultdict
 
-from tvm.error import UnsupportedError
 from tvm.ir.arith import product, proves, same
 from tvm.ir.scalar import Size
 from tvm.ir.transform import Pass, PassContext
 from tvm.ir.type import TupleType
 from tvm.relay.analysis import bind, picked_field, post_order, rebuilt, rewrite
-from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, TupleWrapper, Var
+from tvm.relay.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Tuple,
+    TupleGetItem,
+    TupleWrapper,
+    Var,
+    is_primitive,
+)
 from tvm.relay.op.registry import OpPattern
 from tvm.relay.semantics import flatten
 from tvm.relay.transform.base import graph_pass
@@ -31,12 +40,19 @@ MAX_OVERLAP = 0.08  # The share of an image's rows that two bands may both have 
 MAX_GROUP = 24  # Bounds the depth of a kernel's expressions.
 
 
+def _is_fusable(node: Expr) -> bool:
+    """Whether it is a call of an operator, or one of the results of such a call."""
+    call = node.tuple_value if isinstance(node, TupleGetItem) else node
+    return isinstance(call, Call) and call.name is not None
+
+
 def _spell_out_tuples(node: Expr) -> Expr | None:
     """Afterwards a call with several results is used only through `TupleGetItem`."""
 
     def spelled(value: Expr) -> Expr:
-        if isinstance(value, Call) and isinstance(value.checked_type, TupleType):
-            return Tuple(TupleWrapper(value, len(value.checked_type.fields)))
+        kind, is_opaque = value.checked_type, not isinstance(value, Tuple)
+        if isinstance(kind, TupleType) and is_opaque and (_is_fusable(value) or _is_fusable(node)):
+            return Tuple(TupleWrapper(value, len(kind.fields)))
         return value
 
     if isinstance(node, TupleGetItem):
@@ -47,14 +63,13 @@ def _spell_out_tuples(node: Expr) -> Expr | None:
 
 def _call(node: Expr) -> Call:
     call = node.tuple_value if isinstance(node, TupleGetItem) else node
-    if not isinstance(call, Call):
-        raise UnsupportedError("a model's parameters must be tensors, not tuples")
+    assert isinstance(call, Call)
     return call
 
 
 def _pattern(node: Expr) -> OpPattern:
-    call = _call(node)
-    return call.op.pattern if call.name else OpPattern.OPAQUE
+    pattern: OpPattern = _call(node).op.pattern
+    return pattern
 
 
 def _size(node: Expr) -> Size:
@@ -87,12 +102,14 @@ def _filter_shape(convolution: Expr) -> list[int]:
 
 class _Grouping:
     def __init__(self, root: Expr, is_enabled: bool) -> None:
-        computed = (node for node in post_order(root) if isinstance(node, Call | TupleGetItem))
+        every = list(post_order(root))
+        computed = filter(_is_fusable, every)
         self.nodes = [node for node in computed if not isinstance(node.checked_type, TupleType)]
         self.position: dict[Expr, int] = {
             node: position for position, node in enumerate(self.nodes)
         }
-        self.results = set(flatten(root))
+        others = (node for node in every if not _is_fusable(node) and not isinstance(node, Tuple))
+        self.results = set(flatten([root, *(node.children for node in others)]))
         self.users: dict[Expr, list[Expr]] = defaultdict(list)
         for node in self.nodes:
             for source in dict.fromkeys(flatten(_call(node).args)):
@@ -222,7 +239,7 @@ def _outline(result: Expr, members: set[Expr], done: dict[Expr, Expr]) -> Expr:
 
 
 def _inline_functions(node: Expr) -> Expr | None:
-    if isinstance(node, Call) and isinstance(node.op, Function):
+    if isinstance(node, Call) and is_primitive(node.op):
         arguments = dict(zip(node.op.params, node.args, strict=True))
         return bind(rewrite(node.op.body, _inline_functions), arguments)
     return None
@@ -232,16 +249,12 @@ def _fuse(body: Expr, is_enabled: bool) -> Expr:
     root = rewrite(Tuple([rewrite(body, _inline_functions)]), _spell_out_tuples)
     grouping = _Grouping(root, is_enabled)
     done: dict[Expr, Expr] = {}
-    for node in grouping.nodes:
+    for node in post_order(root):
         if node in grouping.members:
             done[node] = _outline(node, set(grouping.members[node]), done)
-
-    def result(value: Expr) -> Expr:
-        return (
-            Tuple(map(result, value.fields)) if isinstance(value, Tuple) else done.get(value, value)
-        )
-
-    return result(root.children[0])
+        else:
+            done[node] = node if _is_fusable(node) else rebuilt(node, done)
+    return done[root].children[0]
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
@@ -256,5 +269,5 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
 
 
 def DefuseOps() -> Pass:
-    """Inline every called function, primitive or not."""
+    """Inline every call of a primitive function."""
     return graph_pass("DefuseOps", 0, lambda body: rewrite(body, _inline_functions))

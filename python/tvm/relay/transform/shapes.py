@@ -5,26 +5,47 @@ disappears and `dyn.*` calls become ordinary ones:
 
     %0 = shape_of(%x);  %1 = take(%0, 0);  ...       =>     reshape(%y, newshape=[x_0, x_1, 12, 32])
     dyn.reshape(%y, concatenate((%1, %2, [12, 32])))
+
+Where such an argument depends on data, the program reads it into variables, with the same effect.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tvm.error import ShapeError
 from tvm.ir import scalar
 from tvm.ir import type as types
-from tvm.ir.guards import Guard
+from tvm.ir.base import dependency_order
+from tvm.ir.guards import Guard, collect_guards, require
+from tvm.ir.scalar import PrimExpr, Size
 from tvm.ir.transform import Pass
 from tvm.ir.type import TensorType, TupleType, Type
 from tvm.relay import op
-from tvm.relay.analysis import post_order, rebuilt, rewrite
-from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, Var, spanning
+from tvm.relay.analysis import rebuilt, rewrite
+from tvm.relay.command import Action, Command, in_order
+from tvm.relay.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Tuple,
+    TupleGetItem,
+    TupleWrapper,
+    Var,
+    spanning,
+)
 from tvm.relay.semantics import (
     attribute_value,
+    blaming,
     definition,
     elements,
     flatten,
@@ -34,9 +55,12 @@ from tvm.relay.semantics import (
 )
 from tvm.relay.transform.base import function_pass, graph_pass
 from tvm.relay.transform.constants import READS_ONLY_SHAPE, fold
+from tvm.relay.transform.control import is_entry, trap
 from tvm.te.evaluate import NotEvaluable, evaluate_symbolic
 from tvm.te.tensor import Tensor
 
+Node = TypeVar("Node", bound=Expr)
+MAX_DEPTH = 12  # Operators that are looked through, on the way to the tensors that have to be read.
 MAX_TRACKED = 64
 MAX_OPERATIONS = 100  # In one element. Longer arithmetic is left to a kernel.
 
@@ -47,7 +71,7 @@ def _is_small(kind: Type) -> bool:
     return isinstance(kind, TensorType) and kind.is_static and math.prod(kind.shape) <= MAX_TRACKED
 
 
-def _static_form(node: Expr) -> Expr:
+def _static_form(node: Node) -> Node | Call:
     """A `dyn.*` call with its known arguments moved to attributes."""
     if not isinstance(node, Call) or not node.name or not node.op.static:
         return node
@@ -70,16 +94,23 @@ def _spelled_out(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> Expr:
     return op.sizes(values, result.shape, tensor.dtype)
 
 
-def _tracked(call: Call) -> Expr | None:
-    """The result as expressions over sizes, if it is small and that is all it depends on."""
-    if call.name == "sizes" or call.op.static or not call.op.is_pure:
-        return None
-    if not _is_small(call.checked_type):
+def _is_exact(call: Call) -> bool:
+    """Whether scalar code gives the bits that a kernel would: it moves values or is on integers."""
+    floats = any(scalar.is_float(each.dtype) for each in (call, *flatten(call.args)))
+    return not floats or call.op.is_reshape or call.name in ("concatenate", "take", "cast")
+
+
+def _tracked(call: Call, known_of: Callable[[Expr], np.ndarray | None]) -> Expr | None:
+    """The result as expressions, if it is small and so is all that it depends on."""
+    if call.name == "sizes" or not call.op.is_pure or not _is_small(call.checked_type):
         return None
     instance, known = instantiate(call), {}
     if call.name not in READS_ONLY_SHAPE:
-        for tensor, arg in zip(instance.inputs, tensor_arguments(call), strict=True):
-            if not _is_small(arg.checked_type) or (values := elements(arg)) is None:
+        args = tensor_arguments(call)
+        if not all(_is_small(arg.checked_type) for arg in args):
+            return None
+        for tensor, arg in zip(instance.inputs, args, strict=True):
+            if (values := known_of(arg)) is None:
                 return None
             if any(len(list(scalar.applications(x))) > MAX_OPERATIONS for x in values.flat):
                 return None
@@ -91,51 +122,161 @@ def _tracked(call: Call) -> Expr | None:
     return Tuple(results) if isinstance(instance.result, list) else results[0]
 
 
-class ShapeAnalysis:
-    """Maps expressions to equivalents with symbolic sizes, and gathers the guards they need."""
+def _operands(node: Expr) -> Sequence[Expr]:
+    """Branches and functions are analysed by themselves: their guards hold only inside them."""
+    is_plain = isinstance(node, Tuple | TupleGetItem | Command) or getattr(node, "name", None)
+    return node.children if is_plain else ()
 
-    def __init__(self) -> None:
-        self.guards: dict[scalar.PrimExpr, tuple[Guard, str]] = {}
+
+class ShapeAnalysis:
+    """Maps expressions to equivalents with symbolic sizes, and gathers what the program must do.
+
+    `steps` are the commands, in order. Each binds the new variables in its type or in `into`.
+    `definitions` name the sizes that follow from values, so that later formulas stay short.
+    """
+
+    def __init__(self, guards: Mapping[PrimExpr, tuple[Guard, str]] = {}) -> None:
+        self.guards = dict(guards)
+        self.definitions: dict[PrimExpr, scalar.Var] = {}
+        self.steps: list[Expr] = []
         self._done: dict[Expr, Expr] = {}
+        self._values: dict[Expr, np.ndarray] = {}
+        self._loaded: set[scalar.Var] = set()
+        self._numbers = itertools.count()
 
     def resolve(self, root: Expr) -> Expr:
-        for node in post_order(root, skip=self._done.__contains__):
+        for node in dependency_order([root], _operands, self._done.__contains__):
             with spanning(node.span):
-                self._done[node] = self._step(_static_form(rebuilt(node, self._done)))
+                result = self._step(rebuilt(node, self._done) if _operands(node) else node)
+            self._done[node] = result
+            self._done.setdefault(result, result)
         return self._done[root]
 
+    def assume(self, node: Expr, equivalent: Expr) -> None:
+        self._done[node] = self._done[equivalent] = equivalent
+
+    def _sized(self, kind: Type, label: str = "") -> Type:
+        """`kind` with a variable for each `Any`, if it is a tensor's."""
+        if not isinstance(kind, TensorType) or types.Any() not in kind.shape:
+            return kind
+        label = re.sub(r"\W", "_", label) or f"t{next(self._numbers)}"
+        sizes = [
+            scalar.Var(f"{label}_{axis}", is_size=True) if isinstance(size, types.Any) else size
+            for axis, size in enumerate(kind.shape)
+        ]
+        return TensorType(sizes, kind.dtype)
+
     def parameter(self, var: Var) -> Var:
-        """`var` with a size variable for each `Any`."""
-        self._done[var] = var
-        match var.type_annotation:
-            case TensorType(shape, dtype) if any(isinstance(size, types.Any) for size in shape):
-                label = re.sub(r"\W", "_", var.name_hint)
-                sizes = [
-                    scalar.Var(f"{label}_{axis}", is_size=True) if isinstance(n, types.Any) else n
-                    for axis, n in enumerate(shape)
-                ]
-                self._done[var] = sized = Var(var.name_hint, TensorType(sizes, dtype), var.span)
-                return sized
-        return var
+        kind = self._sized(var.checked_type, var.name_hint)
+        sized = var if kind is var.checked_type else Var(var.name_hint, kind, var.span)
+        self.assume(var, sized)
+        return sized
+
+    def _unknown(self, kind: Type) -> Expr:
+        if isinstance(kind, TupleType):
+            return Tuple(map(self._unknown, kind.fields))
+        return self.parameter(Var("", kind))
 
     def _step(self, node: Expr) -> Expr:
         match node:
             case Var():
                 return self.parameter(node)
-            case Call(str()) if node.op.is_composite:
-                self._done.update((arg, arg) for arg in node.args)
-                return self.resolve(definition(node))
+            case Command():
+                return self._command(node)
             case Call(str()):
-                for guard in instantiate(node).guards:
-                    self.guards.setdefault(guard.condition, (guard, location(node)))
-                result = fold(node)
-                result = _tracked(node) if result is None else result
-            case _:
-                result = fold(node)
-        return node if result is None else result
+                return self._call(_static_form(node))
+            case TupleGetItem(Tuple(fields), index):
+                return fields[index]
+            case Constant() | Tuple() | TupleGetItem(Call(), _):
+                return node
+        return self._unknown(node.checked_type)
+
+    def _call(self, call: Call) -> Expr:
+        if call.op.is_composite:
+            return self.resolve(definition(call))
+        assert call.checked_type  # An argument that cannot give values is refused first.
+        args = [
+            self._as_values(arg) if call.op.takes_value(position) else arg
+            for position, arg in enumerate(call.args)
+        ]
+        if any(map(operator.is_not, args, call.args)):
+            call = _static_form(call.with_attrs(args))
+        for guard in instantiate(call).guards:
+            self.guards.setdefault(guard.condition, (guard, location(call)))
+        result = fold(call)
+        result = _tracked(call, elements) if result is None else result
+        return self._with_named_sizes(call) if result is None else result
+
+    def _as_values(self, node: Expr) -> Expr:
+        if elements(node) is not None:
+            return node
+        return op.sizes(self.values(node).ravel().tolist(), node.shape, node.dtype)
+
+    def values(self, node: Expr, depth: int = MAX_DEPTH) -> np.ndarray:
+        """The elements of a small, resolved tensor. The program reads those it cannot work out."""
+        if node not in self._values:
+            known = elements(node)
+            if known is None and depth and isinstance(node, Call) and _is_exact(node):
+                tracked = _tracked(node, partial(self.values, depth=depth - 1))
+                known = None if tracked is None else elements(tracked)
+            self._values[node] = self._read(node) if known is None else known
+        return self._values[node]
+
+    def _variables(self, action: Action, node: Expr, kind: TensorType, **given: Any) -> list[Any]:
+        names = (f"v{next(self._numbers)}" for _ in range(math.prod(kind.shape)))
+        into = [scalar.Var(name, kind.dtype) for name in names]
+        self._loaded.update(into)
+        self.steps.append(Command(action, [node], TupleType([]), {**given, "into": into}))
+        return into
+
+    def _read(self, node: Expr) -> np.ndarray:
+        into = self._variables(Action.READ, node, node.checked_type)
+        return np.fromiter(into, object, len(into)).reshape(node.shape)
+
+    def _with_named_sizes(self, node: Expr) -> Expr:
+        def named(size: Size) -> Size:
+            if isinstance(size, int) or self._loaded.isdisjoint(size.variables):
+                return size
+            fresh = scalar.Var(f"n{len(self.definitions)}", is_size=True)
+            return self.definitions.setdefault(size, fresh)
+
+        kind = types.map_sizes(node.checked_type, named) if self._loaded else node.checked_type
+        if kind == node.checked_type:
+            return node
+        if isinstance(kind, TupleType):
+            return Tuple(map(self._with_named_sizes, TupleWrapper(node, len(kind.fields))))
+        return Command(Action.VIEW, [node], kind)
+
+    def _command(self, node: Command) -> Expr:
+        args, given = list(node.args), dict(node.attrs)
+        match node.action:
+            case Action.SEQUENCE:
+                return args[-1]
+            case Action.VIEW:
+                return self._view(args[0], node)
+            case Action.MATCHES if "into" not in given:
+                fits = self._variables(Action.MATCHES, args[0], node.checked_type, **given)
+                return op.sizes(fits, [], "bool")
+            case Action.CALL if len(given["functions"]) == 2 and "condition" not in given:
+                given["condition"] = self.values(args.pop(0)).item()
+        self.steps.append(Command(node.action, args, self._sized(node.checked_type), given))
+        return self.steps[-1]
+
+    def _view(self, data: Expr, declared: Command) -> Expr:
+        pairs = list(zip(declared.shape, data.shape, strict=True))
+        with collect_guards() as guards, blaming(where := str(declared.span or "a declared type")):
+            for size, actual in pairs:
+                if isinstance(size, int):
+                    require(actual == size, "{}", str(declared.checked_type), got=data)
+        for guard in guards:
+            self.guards.setdefault(guard.condition, (guard, where))
+        sizes = [actual if isinstance(size, types.Any) else size for size, actual in pairs]
+        return Command(Action.VIEW, [data], TensorType(sizes, data.dtype))
 
     def simplified(self, node: Expr) -> Expr:
         """`node`, or the constant that it has to be."""
+        if not isinstance(node, Call | TupleGetItem):
+            return node
         resolved = self.resolve(node)
         return resolved if isinstance(resolved, Constant) else _static_form(node)
 
@@ -145,17 +286,53 @@ def DynamicToStatic() -> Pass:
     return graph_pass("DynamicToStatic", 2, lambda body: rewrite(body, ShapeAnalysis().simplified))
 
 
+def _equal_sizes(conditions: Iterable[PrimExpr]) -> dict[scalar.Var, Size]:
+    """For each variable that must equal a number or an older variable, that other size."""
+    merged: dict[scalar.Var, Size] = {}
+    for condition in conditions:
+        match scalar.substitute(condition, merged):
+            case scalar.Apply(
+                "eq", (scalar.Var() | scalar.Const(), scalar.Var() | scalar.Const()) as pair
+            ):
+                old, new = sorted(pair, key=lambda size: getattr(size, "serial", -1))
+                if isinstance(new, scalar.Var) and new is not old:
+                    merged = {v: old if size is new else size for v, size in merged.items()}
+                    merged[new] = old
+    return merged
+
+
+def _analysed(function: Function) -> Function:
+    """Where operators need sizes of parameters to be equal, a second sweep uses one for both."""
+    earlier = {guard.condition: (guard, at) for guard, at in function.attrs.get("guards", ())}
+    analysis = ShapeAnalysis(earlier)
+    params = [analysis.parameter(param) for param in function.params]
+    body = analysis.resolve(function.body)
+    tensors = [param for param in params if isinstance(param.checked_type, TensorType)]
+    given = {size for param in tensors for size in param.shape if isinstance(size, scalar.Var)}
+    at_entry = {test: each for test, each in analysis.guards.items() if test.variables <= given}
+    if merged := _equal_sizes(at_entry):
+        analysis = ShapeAnalysis(earlier | at_entry)
+        for old, param in zip(function.params, params, strict=True):
+            kind = types.map_sizes(param.checked_type, lambda size: merged.get(size, size))
+            is_changed = isinstance(kind, TensorType) and kind != param.checked_type
+            analysis.assume(old, Command(Action.VIEW, [param], kind) if is_changed else param)
+        body = analysis.resolve(function.body)
+    found = {
+        "guards": tuple(analysis.guards.values()),
+        "definitions": (*function.attrs.get("definitions", ()), *analysis.definitions.items()),
+    }
+    return Function(params, in_order(analysis.steps, body), attrs={**function.attrs, **found})
+
+
 def SymbolicShapes() -> Pass:
-    """Replace `Any` by size variables. The function's `guards` are what must hold of them."""
+    """Replace `Any` by size variables. A function's `guards` are what must hold of them."""
 
     def run(function: Function, *_: object) -> Function:
-        analysis = ShapeAnalysis()
-        analysis.guards.update(
-            (each[0].condition, each) for each in function.attrs.get("guards", ())
-        )
-        params = [analysis.parameter(param) for param in function.params]
-        body = analysis.resolve(function.body)
-        guards = tuple(analysis.guards.values())
-        return Function(params, body, None, None, {**function.attrs, "guards": guards})
+        try:
+            return _analysed(function)
+        except ShapeError as error:
+            if is_entry(function):
+                raise
+            return _analysed(trap(function, error))
 
     return function_pass(run, 0, "SymbolicShapes")

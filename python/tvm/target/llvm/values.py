@@ -397,6 +397,7 @@ class ValueWriter:
         return self.compute(f"call {type_of(node)} {args[0].split()[1]}({', '.join(args[1:])})")
 
     def _function(self, node: Apply) -> str:
+        self.module.declarations.setdefault(f"@{node.detail}", f"declare void @{node.detail}()")
         return f"@{node.detail}"
 
     def _atomic(self, node: Apply) -> str:

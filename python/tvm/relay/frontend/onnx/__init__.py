@@ -3,6 +3,7 @@
 from tvm.relay.frontend.onnx import (
     attention,
     casts,
+    control,
     einsum,
     elementwise,
     indexing,

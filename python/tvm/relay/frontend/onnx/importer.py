@@ -24,8 +24,9 @@ from tvm.ir.module import IRModule
 from tvm.ir.scalar import is_float
 from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var, spanning
+from tvm.relay.frontend.onnx.control import Subgraph
 from tvm.relay.frontend.onnx.functions import defining_schema, expanded
-from tvm.relay.frontend.onnx.loading import all_nodes, attribute_value, load
+from tvm.relay.frontend.onnx.loading import all_nodes, attribute_value, in_order, initializers, load
 from tvm.relay.frontend.onnx.operands import element_type
 from tvm.relay.frontend.onnx.registry import find_converter, operator_name
 from tvm.relay.semantics import blaming
@@ -82,14 +83,36 @@ def _static_names(nodes: Sequence[onnx.NodeProto], opset: int) -> set[str]:
 
 
 class _GraphConverter:
-    def __init__(self, opset: int) -> None:
-        self.opset, self.analysis = opset, ShapeAnalysis()
+    def __init__(self, opset: int, outer: _GraphConverter | None = None) -> None:
+        self.opset, self.outer = opset, outer
+        self.analysis: ShapeAnalysis = outer.analysis if outer else ShapeAnalysis()
         self.values: dict[str, Expr] = {}
+        self.captured: list[Expr] = []  # The values of outer graphs that this one uses.
 
     def value(self, name: str, user: object) -> Expr:
         if name not in self.values:
-            raise ModelError(f'{user} needs "{name}", which nothing before it defines')
+            if not self.outer:
+                raise ModelError(f'{user} needs "{name}", which nothing before it defines')
+            self.values[name] = self.outer.value(name, user)
+            self.captured.append(self.values[name])
         return self.values[name]
+
+    def outputs(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> list[Expr]:
+        for node in nodes:
+            self.convert(node)
+        return [self.value(info.name, "the graph's output") for info in outputs]
+
+    def _subgraph(self, graph: onnx.GraphProto) -> Subgraph:
+        weights = {name: Constant(array) for name, array in initializers(graph).items()}
+
+        def convert(inputs: Mapping[str, Expr]) -> tuple[list[Expr], list[Expr]]:
+            inner = _GraphConverter(self.opset, self)
+            inner.values = {**weights, **inputs}
+            return inner.outputs(in_order(graph.node), graph.output), inner.captured
+
+        return Subgraph([info for info in graph.input if info.name not in weights], convert)
 
     def convert(self, node: onnx.NodeProto) -> None:
         origin = f"ONNX {node.op_type}, opset {self.opset}"
@@ -105,7 +128,12 @@ class _GraphConverter:
             with spanning(span), blaming(str(span)):
                 if not convert:
                     return self._expand(node, inputs)
-                attributes = {each.name: attribute_value(each) for each in node.attribute}
+                attributes = {
+                    each.name: self._subgraph(each.g)
+                    if each.HasField("g")
+                    else attribute_value(each)
+                    for each in node.attribute
+                }
                 results = convert(inputs, attributes, outputs, self.analysis)
                 for name, result in zip(node.output, results, strict=False):
                     if name:
@@ -132,7 +160,7 @@ class _GraphConverter:
         resolved = self.analysis.resolve(expr)
         if isinstance(resolved, Constant):
             return resolved
-        if any(isinstance(size, types.Any) for size in expr.shape):
+        if isinstance(expr.checked_type, TensorType) and types.Any() in expr.shape:
             sizes = [
                 new if isinstance(new, int) else old
                 for old, new in zip(expr.shape, resolved.shape, strict=True)
@@ -178,8 +206,6 @@ def from_onnx(
     params += [Var(name, TensorType(array.shape, array.dtype)) for name, array in free.items()]
     converter.values = {name: Constant(array) for name, array in weights.items()}
     converter.values.update({param.name_hint: param for param in params})
-    for node in graph.nodes:
-        converter.convert(node)
-    results = [converter.value(info.name, "the graph's output") for info in graph.outputs]
+    results = converter.outputs(graph.nodes, graph.outputs)
     mod = IRModule({"main": Function(params, results[0] if len(results) == 1 else Tuple(results))})
     return DynamicToStatic()(mod), {name: NDArray(array.copy()) for name, array in free.items()}

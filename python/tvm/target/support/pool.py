@@ -1,4 +1,4 @@
-"""The native runtime, in the kernel language: thread pool, allocator, errors and the clock.
+"""The thread pool, and what else every run needs: memory, errors and the clock.
 
 A run takes the pool for its whole length; one that finds it taken works alone. Each parallel loop
 is cut into one range for each thread, so that a thread tends to meet the data that it last touched.
@@ -9,7 +9,6 @@ joined, so one that is asleep or descheduled costs only its share.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 
 from tvm.ir.intrinsics import checked
 from tvm.ir.scalar import (
@@ -17,7 +16,6 @@ from tvm.ir.scalar import (
     INDEX,
     Operand,
     PrimExpr,
-    Size,
     Var,
     apply,
     cast,
@@ -27,10 +25,6 @@ from tvm.ir.scalar import (
     select,
 )
 from tvm.runtime.abi import ALIGNMENT, ERROR_SIZES, HUGE_PAGE, LINE, Context, Pool, Slot
-from tvm.runtime.native import MachineCode
-from tvm.target.llvm.functions import module_text
-from tvm.target.llvm.objects import object_file
-from tvm.target.target import Target
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc
 
@@ -41,7 +35,7 @@ MAX_ALLOCATION = 1 << 46
 MADV_HUGEPAGE, CLOCK_MONOTONIC = 14, 1
 
 context = Buffer(CONTEXT, INDEX)
-_sources: list[Callable[[], PrimFunc]] = []
+SOURCES: list[Callable[[], PrimFunc]] = []
 
 
 def native(*params: str, result: str = "int32") -> Callable[[Callable[..., None]], None]:
@@ -54,7 +48,7 @@ def native(*params: str, result: str = "int32") -> Callable[[Callable[..., None]
             write(k, *(var for var in variables if var is not CONTEXT))
             return PrimFunc(write.__name__, tuple(variables), k.finish(), result)
 
-        _sources.append(build)
+        SOURCES.append(build)
 
     return declare
 
@@ -154,11 +148,10 @@ def tvm_launch(k: Builder, function: Var, closure: Var, count: Var) -> None:
         active.set(k.atomic("load", pool, Pool.ACTIVE))
 
 
-def _record_time(k: Builder, position: Size) -> None:
-    with k.if_(context[Context.PROFILE] != 0):
-        now = k.allocate(INDEX, [2])
-        k.call("clock_gettime", _int(CLOCK_MONOTONIC), now.data)
-        k.store(words_at(k, context[Context.PROFILE]), position, now[0] * 10**9 + now[1])
+def nanoseconds(k: Builder) -> PrimExpr:
+    now = k.allocate(INDEX, [2])
+    k.call("clock_gettime", _int(CLOCK_MONOTONIC), now.data)
+    return k.let(now[0] * 10**9 + now[1])
 
 
 @native("context")
@@ -168,7 +161,8 @@ def tvm_begin(k: Builder) -> None:
     k.store(context, Context.THREADS, 1)
     with k.if_(pool[Pool.SIZE] > 1), k.if_(k.atomic("xchg", pool, Pool.BUSY, 1) == 0):
         k.store(context, Context.THREADS, pool[Pool.SIZE])
-    _record_time(k, 0)
+    with k.if_(context[Context.PROFILE] != 0):
+        k.store(context, Context.CLOCK, nanoseconds(k))
 
 
 @native("context")
@@ -183,7 +177,10 @@ def tvm_end(k: Builder) -> None:
 def tvm_after_step(k: Builder, step: Var) -> None:
     """Return whether the run has to stop."""
     k.store(context, Context.ERROR_STEP, step)
-    _record_time(k, step + 1)
+    with k.if_(context[Context.PROFILE] != 0):
+        totals, now = words_at(k, context[Context.PROFILE]), nanoseconds(k)
+        k.store(totals, step + 1, totals[step + 1] + now - context[Context.CLOCK])
+        k.store(context, Context.CLOCK, now)
     k.return_(cast(context[Context.ERROR] != 0, "int32"))
 
 
@@ -194,6 +191,18 @@ def tvm_fail(k: Builder, message: Var) -> None:
     k.return_(context.address(Context.ERROR_SIZES + select(earlier == 0, 0, ERROR_SIZES)))
 
 
+def allocate(k: Builder, capacity: PrimExpr, size: PrimExpr) -> PrimExpr:
+    """The address of new memory for `size` bytes. On failure it is 0, and the run has an error."""
+    block, is_huge = k.local(const(0)), k.let(capacity % HUGE_PAGE == 0)
+    with k.if_((size >= 0) & (size < MAX_ALLOCATION)):
+        alignment = select(is_huge, HUGE_PAGE, ALIGNMENT)
+        block.set(k.call("aligned_alloc", alignment, capacity, result=HANDLE))
+    with k.if_(is_huge & (block.value != 0)):
+        k.call("madvise", cast(block.value, HANDLE), capacity, _int(MADV_HUGEPAGE))
+    fits = block.value != 0
+    return k.let(checked(block.value, fits, "a size that fits in memory", "{0} bytes", size))
+
+
 @native("context", HANDLE, INDEX, "int32", result=HANDLE)
 def tvm_reserve(k: Builder, address: Var, size: Var, owns_old: Var) -> None:
     """Make a slot hold `size` bytes, without its old contents. On failure, return null."""
@@ -202,23 +211,13 @@ def tvm_reserve(k: Builder, address: Var, size: Var, owns_old: Var) -> None:
         k.return_(cast(slot[Slot.DATA], HANDLE))
     alignment = k.let(select(size >= HUGE_PAGE // 2, HUGE_PAGE, ALIGNMENT))
     capacity = k.let((size / alignment + 1) * alignment)
-    block = k.local(const(0))
-    with k.if_((size >= 0) & (size < MAX_ALLOCATION)):
-        block.set(k.call("aligned_alloc", alignment, capacity, result=HANDLE))
-    memory = k.let(
-        cast(
-            checked(block.value, block.value != 0, "a size that fits in memory", "{0} bytes", size),
-            HANDLE,
-        )
-    )
-    with k.if_(block.value != 0):
-        with k.if_(alignment == HUGE_PAGE):
-            k.call("madvise", memory, capacity, _int(MADV_HUGEPAGE))
+    memory = allocate(k, capacity, size)
+    with k.if_(memory != 0):
         with k.if_(owns_old != 0):
             k.call("free", cast(slot[Slot.DATA], HANDLE))
         k.store(slot, Slot.DATA, memory)
         k.store(slot, Slot.CAPACITY, capacity)
-    k.return_(memory)
+    k.return_(cast(memory, HANDLE))
 
 
 @native("context", INDEX, result=HANDLE)
@@ -228,14 +227,3 @@ def tvm_reserve_scratch(k: Builder, size: Var) -> None:
             "tvm_reserve", CONTEXT, context.address(Context.SCRATCH), size, _int(1), result=HANDLE
         )
     )
-
-
-@cache
-def _support_object(architecture: str) -> bytes:
-    target = Target(f"llvm -mtriple={architecture} -mcpu=generic")
-    return object_file(module_text([build() for build in _sources], target), target)
-
-
-def machine_code(objects: list[bytes], target: Target) -> MachineCode:
-    """`objects` together with the native runtime that they call."""
-    return MachineCode(target.arch, target.features, _support_object(target.arch), objects)

@@ -1,0 +1,105 @@
+"""Tuples and values of data types outside a run, and their passage to and from the heap."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tvm.error import InputError, UnsupportedError
+from tvm.runtime.abi import CLOSURE_TAG, Object, tensor_tag
+from tvm.runtime.dtype import DTYPES, convert, dtype_name
+from tvm.runtime.ndarray import NDArray, array, as_numpy
+
+NEVER_FREED = 1 << 62
+_DTYPE_OF_TAG = {tensor_tag(dtype, 0): dtype for dtype in DTYPES}
+
+
+class ADT(Sequence[Any]):
+    """A value of a data type, made by the constructor with that `tag`. A tuple has the tag 0."""
+
+    def __init__(self, tag: int, fields: Iterable[Any]) -> None:
+        self.tag = tag
+        self.fields = [array(each) if isinstance(each, np.ndarray) else each for each in fields]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.fields[index]
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __repr__(self) -> str:
+        return f"ADT(tag={self.tag}, {len(self)} fields)"
+
+
+def tuple_object(fields: Iterable[Any] = ()) -> ADT:
+    return ADT(0, fields)
+
+
+def _tensor(value: Any, where: str) -> np.ndarray:
+    """A copy. A Python number is taken to have 32 bits."""
+    source = as_numpy(value)
+    narrow = {int: "int32", float: "float32"}.get(type(value))
+    return np.array(convert(source, narrow or dtype_name(source.dtype), where), order="C")
+
+
+class HeapValue:
+    """A copy of a value, laid out as objects that native code can read but will never free."""
+
+    def __init__(self, value: Any, where: str) -> None:
+        if not isinstance(value, ADT):
+            raise InputError(f"{where} has to be an ADT, not {type(value).__name__}")
+        values, numbers, words = [value], {id(value): 0}, list[int]()
+        starts, links, self._arrays = [], list[int](), list[np.ndarray]()
+        for each in values:
+            starts.append(len(words))
+            if isinstance(each, ADT | tuple | list):
+                if (tag := getattr(each, "tag", 0)) < 0:
+                    raise InputError(f"{where} has the tag {tag}, and a tag is never negative")
+                words += [0, 0, NEVER_FREED, tag, len(each), 0]
+                for field in each:
+                    if numbers.setdefault(id(field), len(values)) == len(values):
+                        values.append(field)
+                    links.append(len(words))
+                    words.append(numbers[id(field)])
+            else:
+                self._arrays.append(data := _tensor(each, where))
+                tag = tensor_tag(data.dtype.name, data.ndim)
+                words += [0, 0, NEVER_FREED, tag, 0, data.ctypes.data, 0, *data.shape]
+        self._words = np.array(words, np.int64)
+        self.address: int = self._words.ctypes.data
+        self._words[links] = self.address + 8 * np.array(starts)[self._words[links]]
+
+
+def _words(address: int, start: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address + 8 * start))
+
+
+def read_object(address: int) -> Any:
+    """A copy of an object. Lists may be longer than Python's stack is deep."""
+    copies: dict[int, Any] = {}
+    links: list[tuple[ADT, list[int]]] = []
+    waiting = [address]
+    while waiting:
+        if (current := waiting.pop()) in copies:
+            continue
+        tag, count, data = _words(current, Object.TAG, 3)
+        if tag == CLOSURE_TAG:
+            raise UnsupportedError("a function cannot leave the virtual machine")
+        if tag < 0:
+            rank = -tag & 0xFFFF
+            shape, dtype = _words(current, Object.SHAPE, rank), np.dtype(_DTYPE_OF_TAG[tag + rank])
+            memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(data)
+            copies[current] = NDArray(
+                np.frombuffer(memoryview(memory), dtype).reshape(shape).copy()
+            )
+        else:
+            copies[current] = ADT(tag, ())
+            links.append((copies[current], _words(current, Object.FIRST_FIELD, count)))
+            waiting += links[-1][1]
+    for value, fields in links:
+        value.fields = [copies[field] for field in fields]
+    return copies[address]

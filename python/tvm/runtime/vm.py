@@ -1,0 +1,246 @@
+"""The virtual machine: an executable's functions, called with values and returning new ones."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tvm.error import InputError, PackageError
+from tvm.runtime import executable
+from tvm.runtime.abi import Slot
+from tvm.runtime.container import ADT, HeapValue, read_object
+from tvm.runtime.devices import Device
+from tvm.runtime.executable import OBJECT
+from tvm.runtime.frame import Frame, Port
+from tvm.runtime.native import RunContext
+from tvm.runtime.ndarray import NDArray
+from tvm.runtime.timing import BenchmarkResult, Profile, measure
+
+BYTECODE_FORMAT = b"tvm-relay bytecode 1\n"
+
+
+def _entry(module: executable.Executable, name: str) -> executable.Entry:
+    if name not in module.entries:
+        raise InputError(f'unknown function "{name}"; there are: {", ".join(module.entries)}')
+    return module.entries[name]
+
+
+class Executable:
+    """What `relay.vm.compile` returns. `mod` and `lib` are both the whole compiled module."""
+
+    def __init__(self, mod: executable.Executable) -> None:
+        self.mod = self.lib = mod
+
+    @property
+    def bytecode(self) -> str:
+        return self.mod.bytecode
+
+    @property
+    def globals(self) -> list[str]:
+        return list(self.mod.entries)
+
+    @property
+    def primitive_ops(self) -> list[str]:
+        return list(dict.fromkeys(step.kernel for step in self.mod.steps if step.kernel))
+
+    @property
+    def stats(self) -> str:
+        return (
+            f"Functions: {', '.join(self.globals)}\nKernels: {len(self.primitive_ops)}\n"
+            f"Constants: {self.mod.constants.nbytes} bytes"
+        )
+
+    def get_function_params(self, func_name: str) -> list[str]:
+        return [name for name, _ in _entry(self.mod, func_name).parameters]
+
+    def save(self) -> tuple[bytearray, executable.Executable]:
+        """The program as text, which only identifies it, and the module that has all of it."""
+        return bytearray(BYTECODE_FORMAT + self.bytecode.encode()), self.mod
+
+    @staticmethod
+    def load_exec(bytecode: bytes | bytearray, lib: executable.Executable) -> Executable:
+        if not isinstance(lib, executable.Executable):
+            raise TypeError(f"load_exec takes the module that save gave, not {type(lib).__name__}")
+        if bytes(bytecode) != Executable(lib).save()[0]:
+            raise PackageError("the bytecode was not saved together with this module")
+        return Executable(lib)
+
+
+def _leaf_count(nesting: Any) -> int:
+    return 1 if nesting is None else sum(map(_leaf_count, nesting))
+
+
+def _leaves(value: Any, nesting: Any, name: str) -> Iterator[Any]:
+    if nesting is None:
+        yield value
+        return
+    if not isinstance(value, ADT | tuple | list) or len(value) != len(nesting):
+        raise InputError(f'input "{name}" has to be a tuple of {len(nesting)} values')
+    for position, (field, inner) in enumerate(zip(value, nesting, strict=True)):
+        yield from _leaves(field, inner, f"{name}.{position}")
+
+
+def _nested(leaves: Iterator[Any], nesting: Any) -> Any:
+    return next(leaves) if nesting is None else ADT(0, [_nested(leaves, part) for part in nesting])
+
+
+class _Function:
+    """An entry, and the arguments that it has been given."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self._objects = frame, dict[Port, HeapValue]()
+        self.names = [name for name, _ in frame.entry.parameters]
+        ports = iter(frame.inputs)
+        self._parameters = {
+            name: (nesting, [next(ports) for _ in range(_leaf_count(nesting))])
+            for name, nesting in frame.entry.parameters
+        }
+        self._unset = set(self.names)
+
+    def set(self, args: Sequence[Any], named: Mapping[str, Any]) -> None:
+        """Positional arguments go to the parameters that are not named, in order."""
+        free = [name for name in self.names if name not in named] if named else self.names
+        if len(args) > len(free):
+            raise InputError(f"{len(args)} arguments, but the inputs left are: {', '.join(free)}")
+        for name, value in (*zip(free, args, strict=False), *named.items()):
+            if name in self._parameters:
+                self._set(name, value)
+            elif not self.frame.is_folded(name, value):
+                raise InputError(f'unknown input "{name}"; the inputs are: {", ".join(self.names)}')
+
+    def _set(self, name: str, value: Any) -> None:
+        nesting, ports = self._parameters[name]
+        self._unset.add(name)
+        for port, leaf in zip(ports, _leaves(value, nesting, name), strict=True):
+            if port.info.dtype == OBJECT:
+                self._objects[port] = HeapValue(leaf, f'input "{port.info.name}"')
+                port.words[Slot.DATA] = self._objects[port].address
+            else:
+                port.write(leaf)
+        self._unset.remove(name)
+
+    def require_all(self, given: int) -> None:
+        if given < len(self.names):
+            raise InputError(f"{given} arguments, but the inputs are: {', '.join(self.names)}")
+
+    def run(self) -> Any:
+        if self._unset:
+            unset = ", ".join(f'"{name}"' for name in self.names if name in self._unset)
+            raise InputError(f"inputs that were never set: {unset}")
+        self.frame.run(self.frame.tensor_outputs)
+        leaves = (
+            read_object(int(port.words[Slot.DATA]))
+            if port.info.dtype == OBJECT
+            else NDArray(port.take())
+            for port in self.frame.outputs
+        )
+        return _nested(leaves, self.frame.entry.result)
+
+
+class VirtualMachine:
+    """A result is an `NDArray` or an `ADT`, and is the caller's to keep."""
+
+    def __init__(
+        self,
+        exe: Executable | executable.Executable,
+        device: Device | Sequence[Device],
+        memory_cfg: Any = None,
+    ) -> None:
+        if not isinstance(exe, Executable | executable.Executable):
+            raise TypeError(f"VirtualMachine takes an executable, not {type(exe).__name__}")
+        for each in device if isinstance(device, Sequence) else [device]:
+            each.require()
+        self.executable = exe.mod if isinstance(exe, Executable) else exe
+        self._context = RunContext(self.executable.library)
+        self._functions: dict[str, _Function] = {}
+        self._result: Any = None
+        self._lock = threading.RLock()
+
+    def _function(self, name: str) -> _Function:
+        if name not in self._functions:
+            _entry(self.executable, name)
+            self._functions[name] = _Function(Frame(self.executable, name, self._context))
+        return self._functions[name]
+
+    def set_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Copy arguments in. They keep their values between runs."""
+        with self._lock:
+            self._function(func_name).set(args, kwargs)
+
+    def set_one_input(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """One argument, as a keyword or as a name or position and a value."""
+        if len(args) == 2 and not kwargs:
+            names, (key, value) = self._function(func_name).names, args
+            kwargs, args = {names[key] if key in range(len(names)) else str(key): value}, ()
+        if args or len(kwargs) != 1:
+            raise TypeError("set_one_input takes a name or a position and a value, or one keyword")
+        self.set_input(func_name, **kwargs)
+
+    def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            function = self._function(func_name)
+            if args:  # A short list must not pick up the rest from an earlier call.
+                function.require_all(len(args) + len(kwargs.keys() & function.names))
+            function.set(args, kwargs)
+            return function.run()
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.invoke("main", *args, **kwargs)
+
+    def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Keep the result for `get_outputs`."""
+        self._result = None
+        self._result = self.invoke(func_name, *args, **kwargs)
+
+    def get_outputs(self) -> list[Any]:
+        if self._result is None:
+            raise InputError("there are no outputs until invoke_stateful has succeeded")
+        return list(self._result) if isinstance(self._result, ADT) else [self._result]
+
+    def invoke_with_outputs(
+        self, func_name: str, input_args: Mapping[str, Any], output_args: Sequence[NDArray]
+    ) -> None:
+        """Copy the result's tensors into `output_args`."""
+        nesting = _entry(self.executable, func_name).result
+        if len(output_args) != _leaf_count(nesting):
+            raise InputError(f"{len(output_args)} outputs, but there are {_leaf_count(nesting)}")
+        results = _leaves(self.invoke(func_name, **input_args), nesting, func_name)
+        for out, result in zip(output_args, results, strict=True):
+            out.copyfrom(result)
+
+    def get_input_index(self, input_name: str, func_name: str = "main") -> int:
+        names = self._function(func_name).names
+        return names.index(input_name) if input_name in names else -1
+
+    def benchmark(
+        self,
+        /,
+        device: Device,
+        *args: Any,
+        func_name: str = "main",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        limit_zero_time_iterations: int = 100,
+        end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        **kwargs: Any,
+    ) -> BenchmarkResult:
+        """Time `invoke`; with `end_to_end`, copying the arguments in too."""
+        device.require()
+        self.set_input(func_name, *args, **kwargs)
+        call: Callable[[], Any] = partial(self.invoke, func_name)
+        call = partial(call, *args, **kwargs) if end_to_end else call
+        cooldown = cooldown_interval_ms / repeats_to_cooldown
+        return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
+
+    def profile(
+        self, /, *args: Any, func_name: str = "main", repeat: int = 20, **kwargs: Any
+    ) -> Profile:
+        """The time of each kernel, added up over the trips of any loop around it."""
+        with self._lock:
+            run = partial(self.invoke, func_name, *args, **kwargs)
+            return self._function(func_name).frame.profile(run, repeat)
