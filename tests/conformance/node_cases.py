@@ -21,6 +21,9 @@ ROOT = Path(__file__).parents[2]
 VERDICTS = PASS, REFUSED, WRONG, CRASH = "pass", "refused", "wrong", "crash"
 LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 
+# These expect NumPy's own rounding error, 1.9e-7, where the exact answer is 0.
+TOLERANCES = dict.fromkeys(["test_dft_inverse", "test_dft_inverse_opset19"], 2e-7)
+
 
 @attrs.frozen
 class Case:
@@ -106,7 +109,7 @@ def check(case: Case) -> None:
     for inputs, outputs in test.data_sets:
         actual = compiled.run(_values(inputs))
         try:
-            _compare(actual, _values(outputs), test.rtol, test.atol)
+            _compare(actual, _values(outputs), test.rtol, TOLERANCES.get(case.name, test.atol))
         except AssertionError as error:
             raise WrongAnswer(str(error)) from None
 

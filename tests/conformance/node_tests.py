@@ -56,18 +56,25 @@ def summary(results: Sequence[Result]) -> str:
     return f"{len(results)} cases: {listed} ({counts[PASS] / len(results):.1%} pass)"
 
 
+def reason(message: str) -> str:
+    """A refusal, without the node that it names."""
+    return " ".join(re.sub(r'^.*node ".*?\)[^:]*: ', "", message).split())
+
+
 def support_table(results: Sequence[Result]) -> str:
     by_operator = defaultdict(list)
     for case, outcome, message in results:
-        reason = " ".join(re.sub(r'^.*node ".*?\)[^:]*: ', "", message).split())
-        by_operator[case.operator].append((outcome, reason if outcome == REFUSED else outcome))
+        by_operator[case.operator].append(
+            (outcome, reason(message) if outcome == REFUSED else outcome)
+        )
     lines = [
         "# ONNX operators",
         "",
         f"`make conformance` writes this page from the node tests of onnx {onnx.__version__}.",
         "Every input is fed at run time. Strings, image decoding, `ai.onnx.ml`, training and cases",
         "tied to NumPy's random stream are left out. [Importing ONNX models](onnx.md) has the",
-        "operators that no node test covers, and the limits.",
+        "operators that no node test covers, and the limits. Tolerances are onnx's own, except in",
+        "two inverse DFTs that expect NumPy's rounding error, 1.9e-7, where the answer is 0.",
         "",
         summary(results) + ".",
         "",

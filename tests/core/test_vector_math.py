@@ -15,6 +15,9 @@ TINY = np.finfo("float32").smallest_normal
 FUNCTIONS = {
     "exp": (np.exp, 2),
     "log": (np.log, 3),
+    "log1p": (np.log1p, 3),
+    "sin": (np.sin, 3),
+    "cos": (np.cos, 3),
     "tanh": (np.tanh, 7),
     "erf": (np.vectorize(math.erf), 7),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4),

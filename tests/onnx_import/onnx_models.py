@@ -8,15 +8,17 @@ from typing import Any
 import attrs
 import numpy as np
 import onnx
+import onnx.reference
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
 import tvm
-from tvm import relay
+from tvm import onnx_backend, relay
 from tvm.contrib import graph_executor
 
 Feed = Mapping[str, np.ndarray]
+MICROSOFT = "com.microsoft"
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 0.5, -0.5, 1.5, 2.5, 1e-6, -30, 100], "f")
 
 fixed_and_unknown = pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "unknown"])
@@ -92,6 +94,8 @@ class Graph:
 
     def model(self, *outputs: str) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", self.opset)]
+        if any(each.domain == MICROSOFT for each in self.proto.node):
+            opsets.append(helper.make_opsetid(MICROSOFT, 1))
         model = helper.make_model(self.proto, opset_imports=opsets, ir_version=10)
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return model
@@ -148,6 +152,17 @@ def onnxruntime_results(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, dict(feed))
+
+
+def results(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
+    return list(onnx_backend.run_model(model, feed))
+
+
+def assert_matches_reference(model: onnx.ModelProto, feed: Feed) -> None:
+    """For what ONNX Runtime lacks."""
+    answers = onnx.reference.ReferenceEvaluator(model).run(None, feed)
+    for actual, expected in zip(results(model, feed), answers, strict=True):
+        assert_close(actual, expected)
 
 
 def assert_matches_onnxruntime(model: onnx.ModelProto, *feeds: Feed, **options: Any) -> None:

@@ -28,10 +28,12 @@ DOUBLE = [1.0, 1.0, 2.0, 2.0]
 def test_unsupported_operators_are_listed_together_before_conversion() -> None:
     g = Graph()
     broken = g("Add", X, floats(5))
-    model = g.model(g("Frobnicate", g("Det", g("Det", g("Relu", broken, domain="vendor")))))
+    model = g.model(
+        g("Frobnicate", g("StringSplit", g("StringSplit", g("Relu", broken, domain="vendor"))))
+    )
     with pytest.raises(OpNotImplemented) as caught:
         from_onnx(model)
-    listed = "Det, Frobnicate, vendor.Relu"
+    listed = "Frobnicate, StringSplit, vendor.Relu"
     assert str(caught.value) == f"unsupported ONNX operators at opset 21: {listed}"
 
 
@@ -68,17 +70,28 @@ REFUSALS = {
         "the attribute colour is not": node("Relu", X, colour=1),
         "mode='area'": node("Resize", IMAGE, None, DOUBLE, mode="area"),
         "auto_pad='FULL'": node("Conv", IMAGE, weight(1, 2, 1, 1), auto_pad="FULL"),
-        "training_mode=1": node("BatchNormalization", X, *[weight(3)] * 4, training_mode=1),
+        "the attribute flavour is not": node("Shrink", X, flavour=1),
+        "activations='swish'": node("RNN", *[floats(1, 1, 1)] * 3, activations=["Swish"]),
         "a fractional alpha": node("Gemm", ints(2, 2), ints(2, 2), alpha=0.5),
     },
     UnsupportedError: {
-        "only the first 1 of its 2 outputs": node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2),
+        "only the first 3 of its 5": node(
+            "BatchNormalization", X, *[weight(3)] * 4, outputs=5, opset=9
+        ),
         "complex64": node("Cast", X, to=TensorProto.COMPLEX64),
-        "training mode": node("Dropout", X, 0.5, True),
-        "past_key": node("Attention", *[IMAGE] * 3, None, IMAGE, IMAGE, opset=23),
+        "runtimes disagree": node(
+            "AveragePool",
+            IMAGE,
+            kernel_shape=[2, 2],
+            strides=[2, 2],
+            dilations=[2, 2],
+            ceil_mode=1,
+            count_include_pad=1,
+        ),
     },
     ModelError: {
         "missing a required": node("Concat", X, X),
+        "go together": node("Attention", *[IMAGE] * 3, None, IMAGE, opset=23),
         "too many": node("Relu", X, X),
         "the input a is missing": node("MatMul", None, X),
         'needs "nowhere"': node("Relu", "nowhere"),
@@ -141,7 +154,7 @@ def test_external_data_that_is_not_there(tmp_path: Path) -> None:
     with pytest.raises(ModelError, match='the data of "w0" is in another file'):
         from_onnx(onnx.load(path, load_external_data=False))
     (tmp_path / "weights").unlink()
-    with pytest.raises(ModelError, match="not a complete ONNX model"):
+    with pytest.raises(ModelError, match="the data of .w0. is not complete"):
         from_onnx(path)
 
 

@@ -105,20 +105,16 @@ def test_model(make, dynamic: bool) -> None:
     assert_matches_onnxruntime(model, *feeds)
 
 
-def test_every_converter_has_a_row_and_a_line_in_the_manual() -> None:
-    import test_onnx_elementwise as elementwise
-    import test_onnx_layers as layers
-    import test_onnx_reductions as reductions
-    import test_onnx_resize as resize
-    import test_onnx_shapes as shapes
-    import test_onnx_windows as windows
+def test_every_converter_has_a_test_and_a_line_in_the_manual() -> None:
+    """The generated table lists those that onnx's node tests cover."""
+    here, docs = Path(__file__).parent, Path(__file__).parents[2] / "docs"
 
-    tables = [module.ROWS for module in (elementwise, layers, reductions, resize, shapes, windows)]
-    tables += [elementwise.FUNCTIONS, shapes.STATIC_ROWS]
-    tested = {row.op_type for rows in tables for row in rows.values()}
-    assert sorted(tested) == supported_operators()
-    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    assert tested <= set(re.findall(r"\w+", manual))
+    def words(*paths: Path) -> set[str]:
+        return {word for path in paths for word in re.findall(r"\w+", path.read_text())}
+
+    names = {name.rpartition(".")[2] for name in supported_operators()}
+    assert not names - words(*here.glob("test_*.py"), docs / "onnx-operators.md")
+    assert not names - words(*docs.glob("*.md"))
 
 
 @pytest.mark.parametrize("bound", [False, True], ids=["set-later", "bound-at-build"])

@@ -1,13 +1,12 @@
 """RNN, GRU and LSTM against ONNX Runtime."""
 
 import numpy as np
-import onnx.reference
 import pytest
 from onnx_models import (
     Graph,
     Weight,
-    assert_close,
     assert_matches_onnxruntime,
+    assert_matches_reference,
     compile_model,
     fixed_and_unknown,
     floats,
@@ -82,11 +81,7 @@ def test_layer(row, dynamic: bool) -> None:
 @pytest.mark.parametrize("kind", GATES)
 def test_batch_first_in_float64(kind: str) -> None:
     """ONNX Runtime has neither."""
-    model, feed = layer(kind, 10, dtype="float64", layout=1).build()
-    module = compile_model(model)
-    module.run(**feed)
-    for position, expected in enumerate(onnx.reference.ReferenceEvaluator(model).run(None, feed)):
-        assert_close(module.get_output(position).numpy(), expected)
+    assert_matches_reference(*layer(kind, 10, dtype="float64", layout=1).build())
 
 
 def test_one_build_takes_any_length_batch_and_weights() -> None:

@@ -27,7 +27,7 @@ class Context(IntEnum):
     ERROR = 8  # The first error, as the C string "expected\ngot".
     ERROR_STEP = 9
     ERROR_SIZES = 10  # What the first error quotes; then as many words where later ones write.
-    RANDOM = ERROR_SIZES + 128  # Counts the random numbers drawn so far, from a random start.
+    RANDOM = ERROR_SIZES + 128  # Counts random keys in its low half; the high half is random.
     CLOCK = RANDOM + 1  # When the last step ended, while profiling.
     FRAME = RANDOM + 2
     RESUME = RANDOM + 3  # The code that a paused run goes on with.

@@ -110,7 +110,7 @@ class RunContext:
     def __init__(self, library: Library) -> None:
         self.words = system.allocate(8 * CONTEXT_WORDS).view(np.int64)
         self.words[Context.POOL] = library.pool.ctypes.data
-        self.words[Context.RANDOM] = secrets.randbits(63)
+        self.words[Context.RANDOM] = secrets.randbits(31) << 32
         self.address: int = self.words.ctypes.data
         weakref.finalize(self, self._release, self.words).atexit = False
 

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from tvm.ir.intrinsics import FUNCTIONS, ROUNDER, absolute, fma, function, reinterpret
+from tvm.ir.intrinsics import FUNCTIONS, ROUNDER, absolute, fma, function, reduce_lanes, reinterpret
 from tvm.ir.scalar import (
     Apply,
     PrimExpr,
+    apply,
     binary,
     cast,
     const,
@@ -27,10 +29,14 @@ from tvm.ir.scalar import (
 LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 LN2_LOW = math.log(2) - LN2_HIGH
 EXPONENT_BIAS = 127
+MAX_ANGLE = 2.0**24  # Below it, a count of half turns times PI_HIGH is exact in float64.
+PI_HIGH = 3.141592651605606
+PI_LOW = math.pi - PI_HIGH + math.sin(math.pi)
 
 # Lowest power first.
 EXP = (1.0, 1.0, 0.499999934, 0.166665206, 0.0416683879, 0.00836871521, 0.0013814602)
 ATANH = (2.0, 0.666667765, 0.39977527, 0.298721531)
+SINE = (-0.166666596, 0.00833306624, -0.000198096027, 2.60578014e-06)
 ERF_TOP = (1.12837915, 0.190406896, 0.052748786, 0.00376563697, 0.000284883451, 2.05008761e-06)
 ERF_BOTTOM = (1.0, 0.502076459, 0.114109295, 0.0149692565, 0.00116254087, 3.80917563e-05)
 TANH_TOP = (1.0, 0.133797199, 0.00349403684, 2.05835166e-05, 1.33191168e-08)
@@ -97,9 +103,32 @@ def _saturating(
     return approximate
 
 
+def _log1p(x: PrimExpr) -> PrimExpr:
+    """The second term gives back what 1 + x rounded away."""
+    u = 1 + x
+    correction = select((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0.0)
+    return select(u == 1, x, _log(u) + correction)
+
+
+def _wave(name: str, x: PrimExpr) -> PrimExpr:
+    """Plus or minus sin(r), where r is the distance to the nearest zero, found in float64."""
+    wide, shift = cast(x, "float64"), 0.5 * (name == "cos")
+    n = function("nearbyint", wide * (1 / math.pi) + shift)
+    r = cast(wide - (n - shift) * PI_HIGH - (n - shift) * PI_LOW, "float32")
+    sine = fma(r * r * r, _horner(r * r, SINE), r)
+    near = reinterpret(reinterpret(sine, "int32") ^ (cast(n, "int32") << 31), "float32")
+    near = select(x == 0, x, near) if name == "sin" else near
+    is_near = reduce_lanes("and", absolute(x) < MAX_ANGLE)
+    far = cast(function(name, wide), "float32")  # By libm, and only if some lane needs it.
+    return apply("if_then_else", (is_near, near, far), "float32", x.lanes)
+
+
 FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     "exp": _exp,
     "log": _log,
+    "log1p": _log1p,
+    "sin": partial(_wave, "sin"),
+    "cos": partial(_wave, "cos"),
     "sigmoid": _sigmoid,
     "erf": _saturating(ERF_TOP, ERF_BOTTOM, 3.92),
     "tanh": _saturating(TANH_TOP, TANH_BOTTOM, 9.02),

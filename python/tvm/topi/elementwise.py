@@ -61,10 +61,29 @@ def exp_minus_one(x: PrimExpr) -> PrimExpr:
     return select(absolute(wide) < 0.5, near, function("exp", wide) - 1).astype(x.dtype)
 
 
+# A minimax fit of log(p / (1 - p)) / x in x squared, up to 30, where p is the normal distribution.
+NORMAL_LOG_ODDS = (
+    *(1.59577052, 0.0726627426, -6.0551276e-05, -0.000113026853),
+    *(8.49527359e-06, -3.2704041e-07, 6.6233412e-09, -5.52266522e-11),
+)
+
+
+def normal_cdf(x: PrimExpr) -> PrimExpr:
+    """(1 + erf(x / sqrt(2))) / 2, whose lower tail would cancel to noise in float32."""
+    if x.dtype == "float64":
+        return (function("erf", x * math.sqrt(0.5)) + 1) * 0.5
+    wide = x.astype(accumulator(x.dtype))
+    square, odds = scalar.minimum(wide * wide, 30), scalar.as_expr(NORMAL_LOG_ODDS[-1])
+    for coefficient in NORMAL_LOG_ODDS[-2::-1]:
+        odds = odds * square + coefficient
+    return function("sigmoid", wide * odds).astype(x.dtype)
+
+
 UNARY: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     **{name: partial(function, name) for name in (*intrinsics.FUNCTIONS, *intrinsics.ROUNDINGS)},
     "abs": absolute,
     "expm1": exp_minus_one,
+    "normal_cdf": normal_cdf,
     "negative": lambda x: -x,
     "sign": lambda x: select(
         x > 0, scalar.const(1, x.dtype), select(x < 0, scalar.const(-1, x.dtype), x)

@@ -8,6 +8,8 @@ from tvm.relay.frontend.onnx import (
     elementwise,
     indexing,
     layers,
+    microsoft,
+    microsoft_attention,
     microsoft_quantization,
     quantization,
     random,

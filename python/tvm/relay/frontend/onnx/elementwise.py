@@ -16,7 +16,7 @@ from tvm.relay.frontend.onnx.operands import (
     scalar,
     widened,
 )
-from tvm.relay.frontend.onnx.registry import converter
+from tvm.relay.frontend.onnx.registry import MICROSOFT, converter
 
 FLOAT32_MAX = float(np.finfo("float32").max)
 _SAME_NAME = (
@@ -198,10 +198,11 @@ def mish(x: Expr) -> Expr:
 
 
 @converter("Gelu")
+@converter("Gelu", domain=MICROSOFT)
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
     require_supported("approximate", approximate, "none", "tanh")
+    wide = widened(x)
     if approximate == "none":
-        curve = op.erf(x * like(math.sqrt(0.5), x))
-    else:
-        curve = op.tanh((x + x * x * x * like(0.044715, x)) * like(math.sqrt(2 / math.pi), x))
-    return x * like(0.5, x) * (curve + like(1, x))
+        return (wide * op.normal_cdf(wide)).astype(x.dtype)
+    cubic = wide + wide * wide * wide * like(0.044715, wide)  # (1 + tanh(u)) / 2 is sigmoid(2u).
+    return (wide * op.sigmoid(cubic * like(math.sqrt(8 / math.pi), wide))).astype(x.dtype)
