@@ -185,12 +185,13 @@ def _divide(x: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]
         if carry := rest.terms.get((), 0) // scale:
             quotient, remainder = _divide(rest - carry * scale, divisor)
             return whole + quotient + carry, remainder
-        # With b < g, (a * g + b) // (c * g) is a // c: b is too small to carry.
-        for factor in sorted({math.gcd(scale, c) for c in rest.terms.values()} - {1})[::-1]:
-            high, low = rest.split(Polynomial.of(factor))
-            if _nonnegative(low) and _nonnegative(low * -1 + (factor - 1)):
-                quotient, remainder = _divide(high, Polynomial.of(scale // factor))
-                return whole + quotient, remainder * factor + low
+    # With b < g, (a * g + b) // (c * g) is a // c: b is too small to carry.
+    content = math.gcd(*divisor.terms.values())
+    for factor in sorted({math.gcd(content, c) for c in rest.terms.values()} - {1})[::-1]:
+        high, low = rest.split(Polynomial.of(factor))
+        if _nonnegative(low) and _nonnegative(low * -1 + (factor - 1)):
+            quotient, remainder = _divide(high, divisor.split(Polynomial.of(factor))[0])
+            return whole + quotient, remainder * factor + low
     match rest.sole_atom:
         case Apply("floordiv", (a, inner)) if _nonnegative(polynomial(inner)):
             quotient = _divide(polynomial(a), polynomial(inner) * divisor)[0]
