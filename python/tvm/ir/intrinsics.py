@@ -62,6 +62,8 @@ def sigmoid(x: PrimExpr) -> PrimExpr:
 
 def fma(a: PrimExpr, b: Operand, c: Operand) -> PrimExpr:
     """a * b + c, rounded once where the machine can."""
+    if not is_float(a.dtype):
+        return a * b + c
     return lanewise("fma", (a, as_expr(b, a.dtype), as_expr(c, a.dtype)), a.dtype)
 
 

@@ -81,7 +81,7 @@ class Step:
 def fingerprint(array: np.ndarray) -> str:
     """Recognises a weight that was folded into the model, if it is passed again."""
     digest = hashlib.sha256(f"{array.dtype.name}{array.shape}".encode())
-    digest.update(np.ascontiguousarray(array).data)
+    digest.update(np.ascontiguousarray(array).view("uint8").data)
     return digest.hexdigest()
 
 

@@ -62,8 +62,7 @@ def _encode_float(x: PrimExpr, dtype: str) -> PrimExpr:
     shift, bias = FRACTION_BITS - info.nmant, 1 - info.minexp
     size, half = bits & 0x7FFFFFFF, 1 << shift - 1
     if dtype == POWER_OF_TWO:  # Ties go up.
-        code = select(size > half, size + half >> shift, 0)
-        code = select((size > half) & (code == 0), 1, code)
+        code = select(x < 1.5 * 2.0**-EXPONENT_BIAS, 0, size + half >> shift)
         return select((x > 0) & (x < math.inf), code, code_of(math.nan, dtype))
     code = (size + (half - 1) + (size >> shift & 1) >> shift) - (EXPONENT_BIAS - bias << info.nmant)
     if bias != EXPONENT_BIAS:

@@ -149,9 +149,9 @@ class _Grid:
                 return None
             corner.append(slice(start, None))
         shape = [size if stride else 1 for size, stride in zip(self.sizes, strides, strict=True)]
-        return np.lib.stride_tricks.as_strided(
-            array[(*corner, ...)], shape, strides, writeable=False
-        )
+        bits = array[(*corner, ...)].view(f"u{array.itemsize}")  # It rejects some narrow types.
+        view = np.lib.stride_tricks.as_strided(bits, shape, strides, writeable=False)
+        return view.view(array.dtype)
 
 
 def evaluate(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:

@@ -176,7 +176,7 @@ def multiply_integers(call: Call, uses: Uses) -> Expr | None:
 
 def _divided(expr: Expr, divisor: np.ndarray, uses: Uses, depth: int = 4) -> Expr | None:
     """`expr / divisor` at no cost at run time, if that can be had. `divisor` is above zero."""
-    match expr:
+    match expr := folded(expr):
         case Constant(values):
             with np.errstate(over="ignore"):
                 return Constant(values / divisor)

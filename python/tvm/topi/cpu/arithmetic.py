@@ -15,6 +15,7 @@ import attrs
 from tvm.ir.arith import ceil_div, simplify
 from tvm.ir.intrinsics import dot, fma, regroup, reinterpret
 from tvm.ir.scalar import PrimExpr, Size, is_float, itemsize, maximum, select, splat
+from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, compute
 from tvm.tir.builder import Builder, Local
 from tvm.tir.stmt import Buffer
@@ -183,4 +184,11 @@ def choose(k: Kernel, a: Tensor, b: Tensor, rows: int) -> Arithmetic:
     if k.target.has_dot_product and {a.dtype, b.dtype} == {"int8", "uint8"}:
         return Integers(a.dtype, group=4, b_dtype=b.dtype)
     stored = "int16" if rows >= MANY_ROWS else b.dtype
-    return Integers("int16", group=2, temporaries=int(not k.target.has_dot_product), b_dtype=stored)
+    return pairs(k.target, stored)
+
+
+def pairs(target: Target, b_dtype: str = "int16") -> Integers:
+    if target.has_dot_product:
+        return Integers("int16", group=2, b_dtype=b_dtype)
+    # Given several steps, LLVM adds their products to each other first, and runs out of registers.
+    return Integers("int16", group=2, temporaries=1, unroll=1, b_dtype=b_dtype)

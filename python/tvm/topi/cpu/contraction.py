@@ -191,7 +191,7 @@ def _rows(k: Kernel, a: Tensor, arithmetic: Arithmetic, linear_axes: int = 1) ->
     ):
         return k.strided(padded, linear_axes)
     # So short an axis is copied as one word, which leaves the axis before it to the vector lanes.
-    memory = k.materialize(words(a, -1, depth))
+    memory = k.materialize(view(words(a, -1, depth), a.shape[:-1]))
     return Strided.of(Buffer(memory.data, a.dtype, padded.shape))
 
 

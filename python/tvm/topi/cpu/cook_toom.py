@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, count
 
 import attrs
 import numpy as np
 
 from tvm.ir.intrinsics import fma
-from tvm.ir.scalar import PrimExpr
+from tvm.ir.scalar import PrimExpr, is_float
 
 # With the point at infinity these allow six inputs. More would cost a digit of accuracy.
 POINTS = (0, 1, -1, 2, -2)
@@ -25,6 +25,11 @@ class Transforms:
     weight: np.ndarray  # G
     data: np.ndarray  # B
 
+    @property
+    def denominator(self) -> int:
+        """The least factor that makes G whole. A and B are whole already."""
+        return next(n for n in count(1) if np.allclose(self.weight * n, np.rint(self.weight * n)))
+
 
 def _unstrided(outputs: int, taps: int) -> Transforms:
     inputs = outputs + taps - 1
@@ -32,8 +37,8 @@ def _unstrided(outputs: int, taps: int) -> Transforms:
         return Transforms(outputs, inputs, np.eye(inputs), np.ones((inputs, 1)), np.eye(inputs))
     points = np.array(POINTS[: inputs - 1], float)
 
-    def powers(count: int) -> np.ndarray:
-        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+    def powers(number: int) -> np.ndarray:
+        return np.vstack([np.vander(points, number, increasing=True), np.eye(number)[-1]])
 
     data, scales = np.zeros((inputs, inputs)), np.ones(inputs)
     for row in range(inputs):
@@ -64,7 +69,8 @@ def transforms(outputs: int, taps: int, stride: int) -> Transforms:
 
 
 def _combination(coefficients: np.ndarray, values: Sequence[PrimExpr]) -> PrimExpr:
-    terms = [(float(c), value) for c, value in zip(coefficients, values, strict=True) if c]
+    number = float if is_float(values[0].dtype) else int
+    terms = [(number(c), value) for c, value in zip(coefficients, values, strict=True) if c]
     (scale, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total *= scale
     for c, value in rest:

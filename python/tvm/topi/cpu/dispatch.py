@@ -51,6 +51,12 @@ def _concatenate(k: Kernel, joined: Concatenation, epilogue: Epilogue) -> None:
                 start = simplify(start + part.shape[joined.axis])
 
 
+def _has_template_types(tensor: Computed) -> bool:
+    if isinstance(tensor.structure, Concatenation):
+        return tensor.dtype in (*OPERANDS["float32"], *OPERANDS["int32"])
+    return all(each.dtype in OPERANDS.get(tensor.dtype, ()) for each in tensor.input_tensors)
+
+
 def _anchors(output: Tensor) -> list[Computed]:
     """The tensors that a template can compute, producers first."""
     return [
@@ -60,8 +66,7 @@ def _anchors(output: Tensor) -> list[Computed]:
         and isinstance(
             tensor.structure, MatrixProduct | Convolution | TransposedConvolution | Concatenation
         )
-        and tensor.dtype in OPERANDS
-        and all(each.dtype in OPERANDS[tensor.dtype] for each in tensor.input_tensors)
+        and _has_template_types(tensor)
         and not any(proves(axis.length == 0) for axis in (*tensor.axis, *tensor.reduce_axis))
     ]
 
@@ -74,12 +79,7 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
         case [Convolution() as conv] if depthwise.applies(conv):
             depthwise.convolution(k, conv, epilogue)
         case [Convolution() as conv]:
-            is_plain = conv.data.dtype == conv.weight.dtype == "float32"
-            if (
-                is_plain
-                and k.is_constant(conv.weight)
-                and (plan := winograd.choose(conv, shape, k.target))
-            ):
+            if plan := winograd.choose(k, conv, shape):
                 winograd.convolution(k, plan, epilogue)
             else:
                 contraction.contract(k, contraction.convolution_problem(k, conv, shape), epilogue)

@@ -120,6 +120,7 @@ class Tiling:
             heights = [self.height, self.height - 1][: 1 + (self.rows != self.tiles * self.height)]
         else:  # Below the last, a tile would wait on the latency of its own additions.
             lowest = min(FMA_PORTS * FMA_LATENCY // self.vectors, self.height)
+            lowest = 1 if self.arithmetic.lines > 1 else lowest  # Decoding fills that wait.
             heights = sorted({self.height, max(self.height - 1, lowest), lowest}, reverse=True)
         first = self.first_row(tile)
         actual = k.let(self.first_row(tile + 1) - first) if len(heights) > 1 else 0

@@ -5,6 +5,9 @@ convolution into one independent matrix product for each *point* of the transfor
 are transformed back. Patches are the rows of those products. A block of patches goes through all
 three steps while it is in cache; when there are too few blocks for the threads, the first step is
 shared and the threads divide the output channels instead.
+
+On bytes it is exact: the transforms are whole numbers that fit int16, and the products are a known
+multiple of the true totals, which is divided out at the end.
 """
 
 from __future__ import annotations
@@ -14,19 +17,22 @@ import math
 from collections.abc import Iterator, Sequence
 
 import attrs
+import numpy as np
 
 from tvm.ir.arith import canonical, ceil_div, product, simplify, unravel
-from tvm.ir.scalar import PrimExpr, Size, all_of, minimum, select
+from tvm.ir.scalar import PrimExpr, Size, all_of, is_float, itemsize, minimum, select
 from tvm.target.target import Target
 from tvm.te import tensor as te
 from tvm.te.tensor import Shape, Tensor, compute
 from tvm.tir.stmt import Buffer, load
 from tvm.topi.convolution import Convolution
+from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.cook_toom import Transforms, apply_matrix, most_outputs, transforms
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Prefetch, Tiling, estimate, multiply
+from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, PLAIN, Prefetch, Tiling, estimate, multiply
 from tvm.topi.creation import filled, tensor_of
+from tvm.topi.elementwise import cast
 from tvm.topi.shape import transpose, view
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
@@ -51,6 +57,26 @@ class Plan:
     @property
     def points(self) -> int:
         return self.vertical.inputs * self.horizontal.inputs
+
+    @property
+    def multiple(self) -> int:
+        """Of the true totals, that integer products come to."""
+        return self.vertical.denominator * self.horizontal.denominator
+
+    @property
+    def is_exact(self) -> bool:
+        """For any integers. The odd part of the multiple can be undone even after it wraps."""
+        x, w = (
+            max(-np.iinfo(each.dtype).min, np.iinfo(each.dtype).max)
+            for each in (self.conv.data, self.conv.weight)
+        )
+        both = self.vertical, self.horizontal
+        data = x * math.prod(abs(each.data).sum(1).max() for each in both)
+        weight = w * self.multiple * math.prod(abs(each.weight).sum(1).max() for each in both)
+        total = x * w * estimate(product(self.conv.weight.shape[:-1]))
+        return bool(
+            max(data, weight) < 2**15 - 0.5 and total * (self.multiple & -self.multiple) < 2**31
+        )
 
 
 def _phases_as_channels(conv: Convolution, shape: Shape) -> Convolution:
@@ -85,8 +111,9 @@ def _phases_as_channels(conv: Convolution, shape: Shape) -> Convolution:
     )
 
 
-def _cycles(tiling: Tiling, products: int, steps: int, target: Target) -> float:
+def _cycles(tiling: Tiling, products: int, depth: int, target: Target) -> float:
     """Weights arrive from memory while the products run, but not quite for free."""
+    steps = -(-depth // tiling.arithmetic.group)
     arithmetic = products * (steps + TILE_STEPS) * tiling.cycles / target.num_cores
     memory = products * steps * estimate(tiling.columns) * FLOAT_BYTES / target.memory_rate
     return max(arithmetic, memory) + min(arithmetic, memory) / 4
@@ -97,6 +124,7 @@ def _plans(conv: Convolution, shape: Shape, target: Target) -> Iterator[tuple[fl
     strides = [axis.stride for axis in conv.window]
     if any(n < stride for n, stride in zip(taps, strides, strict=True)):
         return
+    arithmetic = PLAIN if is_float(conv.data.dtype) else arithmetics.pairs(target)
     choices = [
         range(2, most_outputs(n, s) + 1) if n > s else [1]
         for n, s in zip(taps, strides, strict=True)
@@ -104,8 +132,13 @@ def _plans(conv: Convolution, shape: Shape, target: Target) -> Iterator[tuple[fl
     for patch in itertools.product(*choices):
         grid = (shape[0], ceil_div(shape[1], patch[0]), ceil_div(shape[2], patch[1]))
         vertical, horizontal = map(transforms, patch, taps, strides)
-        plan = Plan(conv, vertical, horizontal, grid, Tiling.choose(product(grid), columns, target))
-        vectors = math.ceil(depth / plan.tiling.lanes) + math.ceil(columns / plan.tiling.lanes)
+        tiling = Tiling.choose(product(grid), columns, target, arithmetic=arithmetic)
+        plan = Plan(conv, vertical, horizontal, grid, tiling)
+        if arithmetic is not PLAIN and not plan.is_exact:
+            continue
+        vectors = math.ceil(depth / arithmetic.group / tiling.lanes) + math.ceil(
+            columns / plan.tiling.lanes
+        )
         transforming = (
             estimate(plan.tiling.rows) * plan.points * (vectors + PATCH_VECTORS) * TRANSFORM_CYCLES
         )
@@ -115,11 +148,17 @@ def _plans(conv: Convolution, shape: Shape, target: Target) -> Iterator[tuple[fl
         )
 
 
-def choose(conv: Convolution, shape: Shape, target: Target) -> Plan | None:
+def choose(k: Kernel, conv: Convolution, shape: Shape) -> Plan | None:
     """The cheapest patch size, or None where the direct algorithm is cheaper or the only one."""
+    if not k.is_constant(conv.weight):
+        return None
     if len(conv.window) != 2 or conv.groups != 1 or any(axis.dilation != 1 for axis in conv.window):
         return None
-    tiling = Tiling.choose(product(shape[:-1]), shape[-1], target)
+    rows, target = product(shape[:-1]), k.target
+    arithmetic = arithmetics.choose(k, conv.data, conv.weight, estimate(rows))
+    if arithmetic.group > 2:  # Bytes multiply twice as fast as int16, which leaves no gain.
+        return None
+    tiling = Tiling.choose(rows, shape[-1], target, arithmetic=arithmetic)
     direct = _cycles(tiling, 1, estimate(product(conv.weight.shape[:-1])), target)
     options: list[tuple[float, Plan | None]] = [
         (REQUIRED_GAIN * direct, None),
@@ -131,9 +170,11 @@ def choose(conv: Convolution, shape: Shape, target: Target) -> Plan | None:
 
 
 def _transformed_weights(weight: Tensor, plan: Plan) -> Tensor:
-    """As [points, C, O]."""
+    """As [points, C, O]. Integers stay small enough for float32 to be exact."""
+    is_whole, weight = not is_float(weight.dtype), cast(weight, "float32")
     for axis, transform in enumerate((plan.vertical, plan.horizontal)):
-        matrix = tensor_of(transform.weight.ravel().tolist(), transform.weight.shape, weight.dtype)
+        values = np.rint(transform.weight * transform.denominator) if is_whole else transform.weight
+        matrix = tensor_of(values.ravel().tolist(), values.shape, weight.dtype)
         r, source = te.reduce_axis((0, weight.shape[axis])), weight
 
         def element(
@@ -156,16 +197,20 @@ class _Writer:
         conv = plan.conv
         self.k, self.conv, self.plan, self.epilogue = k, conv, plan, epilogue
         self.depth = conv.weight.shape[-2]
-        self.lanes = k.target.vector_bytes // FLOAT_BYTES
+        self.arithmetic = arithmetic = plan.tiling.arithmetic
+        self.steps = ceil_div(self.depth, arithmetic.group)
+        self.lanes = k.target.vector_bytes // itemsize(arithmetic.a_dtype)
         self.row_length = ceil_div(self.depth, self.lanes) * self.lanes
         self.data = k.strided(conv.data)
-        self.zeros = k.materialize(filled([self.row_length], 0, "float32"))
-        self.weights = k.materialize(plan.tiling.pack(_transformed_weights(conv.weight, plan), 2))
+        self.zeros = k.materialize(filled([self.row_length], 0, conv.data.dtype))
+        lines = arithmetic.encode(_transformed_weights(conv.weight, plan))
+        self.weights = k.materialize(plan.tiling.pack(lines, 2))
 
-    def allocate(self, patches: Size, length: Size, name: str) -> Buffer:
+    def allocate(self, patches: Size, length: Size, dtype: str, name: str) -> Buffer:
         """[points, patches * length], an odd number of lines each, to spread over cache sets."""
-        lines = ceil_div(patches * length, 2 * LINE) * 2 + 1
-        return self.k.allocate("float32", [self.plan.points, simplify(lines * LINE)], name)
+        line = LINE * FLOAT_BYTES // itemsize(dtype)
+        lines = ceil_div(patches * length, 2 * line) * 2 + 1
+        return self.k.allocate(dtype, [self.plan.points, simplify(lines * line)], name)
 
     def _patch(self, patch: Size) -> tuple[Size, Size, Size]:
         """The image, and the top left output pixel."""
@@ -185,7 +230,7 @@ class _Writer:
         )
         n, top, left = self._patch(patch)
         _, height, width, _ = self.conv.data.shape
-        half = k.allocate("float32", [vertical.inputs, horizontal.inputs, CHUNK], "half")
+        half = k.allocate(into.dtype, [vertical.inputs, horizontal.inputs, CHUNK], "half")
         with k.range(ceil_div(self.depth, CHUNK), "chunk") as part:
             first, stop = (
                 part * (CHUNK // lanes),
@@ -198,7 +243,8 @@ class _Writer:
                     inside = all_of(y >= 0, y < height, x >= 0, x < width)
                     pixels.append(k.let(select(k.let(canonical(inside)), pixel, self.zeros.data)))
                 for c, mask in k.vectors(self.depth, lanes, first, stop):
-                    values = [k.let(load(pixel, c, "float32", lanes, mask)) for pixel in pixels]
+                    loads = (load(pixel, c, self.zeros.dtype, lanes, mask) for pixel in pixels)
+                    values = [k.let(each.astype(into.dtype)) for each in loads]
                     for j, value in enumerate(apply_matrix(horizontal.data, values)):
                         k.store(half, [i, j, c - part * CHUNK], value)
             with (
@@ -221,19 +267,21 @@ class _Writer:
         """Multiply one panel and transform it back. `inputs` starts at the patch `origin`."""
         k, tiling = self.k, self.plan.tiling
         first = k.let(tiling.first_row(tiles[0]), "first")
-        products = self.allocate(most * tiling.height, tiling.width, "products")
+        products = self.allocate(
+            most * tiling.height, tiling.width, self.arithmetic.total, "products"
+        )
         with (
             k.range(self.plan.points, "point") as point,
             k.range(tiles[1], "tile", start=tiles[0]) as tile,
         ):
             b = k.view(self.weights, [panel, point, 0, 0])
-            upcoming = k.view(b, self.depth * tiling.width)
+            upcoming = k.view(b, self.steps * tiling.width)
             prefetch = Prefetch.share(
                 k,
                 upcoming,
                 tile - tiles[0],
                 most if isinstance(tiling.rows, int) else tiles[1] - tiles[0],
-                self.depth,
+                self.steps,
                 tiling.width,
             )
             for row, height in tiling.heights(k, tile):
@@ -241,7 +289,7 @@ class _Writer:
                 rows = [k.view(inputs, [point, start]) for start in starts]
                 out = k.view(products, [point, (row - first) * tiling.width], height, tiling.width)
                 for i, totals in enumerate(
-                    multiply(k, tiling, rows, [(self.depth, 1)], b, prefetch)
+                    multiply(k, tiling, rows, [(self.steps, self.arithmetic.group)], b, prefetch)
                 ):
                     for j, total in enumerate(totals):
                         k.store(out, [i, j * tiling.lanes], total)
@@ -249,6 +297,12 @@ class _Writer:
             self._transform_output(
                 patch, k.view(products, (patch - first) * tiling.width, *products.shape), panel
             )
+
+    def _true_total(self, value: PrimExpr) -> PrimExpr:
+        if is_float(value.dtype):
+            return value
+        even = self.plan.multiple & -self.plan.multiple
+        return value * pow(self.plan.multiple // even, -1, 2**32) >> even.bit_length() - 1
 
     def _transform_output(self, patch: Size, products: Buffer, panel: Size) -> None:
         k, tiling, vertical, horizontal = (
@@ -260,7 +314,9 @@ class _Writer:
         n, top, left = self._patch(patch)
         _, height, width, columns = self.epilogue.anchor.shape
         lanes, first = tiling.lanes, panel * tiling.vectors
-        half = k.allocate("float32", [vertical.inputs, horizontal.outputs, tiling.width], "half")
+        half = k.allocate(
+            products.dtype, [vertical.inputs, horizontal.outputs, tiling.width], "half"
+        )
         with k.range(vertical.inputs, "i") as i:
             for c in range(0, tiling.width, lanes):
                 values = [
@@ -276,7 +332,7 @@ class _Writer:
                     k.let(half.vector([r, x, column - first * lanes], lanes))
                     for r in range(vertical.inputs)
                 ]
-                results = enumerate(apply_matrix(vertical.result, values))
+                results = enumerate(map(self._true_total, apply_matrix(vertical.result, values)))
                 vectors = [([n, top + y, left + x, column], value) for y, value in results]
                 for together in k.cases(self.epilogue.is_costly and top + len(vectors) <= height):
                     if together:
@@ -289,8 +345,9 @@ class _Writer:
 
 def convolution(k: Kernel, plan: Plan, epilogue: Epilogue) -> None:
     writer, tiling, cores = _Writer(k, plan, epilogue), plan.tiling, k.target.num_cores
-    cycles = product([tiling.tiles, tiling.panels, plan.points, writer.depth, tiling.height])
-    tile_bytes = plan.points * tiling.height * estimate(writer.row_length) * FLOAT_BYTES
+    cycles = product([tiling.tiles, tiling.panels, plan.points, writer.steps, tiling.height])
+    dtype = tiling.arithmetic.a_dtype
+    tile_bytes = plan.points * tiling.height * estimate(writer.row_length) * itemsize(dtype)
     most = min(max(k.target.cache_bytes // 2 // tile_bytes, MIN_BLOCK), MAX_BLOCK)
     blocks = ceil_div(tiling.tiles, most)
     is_shared = estimate(tiling.tiles) < SHARED_TILES_PER_CORE * cores
@@ -299,14 +356,14 @@ def convolution(k: Kernel, plan: Plan, epilogue: Epilogue) -> None:
         most = -(-tiling.tiles // blocks)
 
     if is_shared:
-        inputs = writer.allocate(tiling.rows, writer.row_length, "inputs")
+        inputs = writer.allocate(tiling.rows, writer.row_length, dtype, "inputs")
         with k.tasks([tiling.rows], cycles) as (patch,):
             writer.transform_input(patch, inputs, patch)
         with k.tasks([blocks, tiling.panels], cycles) as (block, panel):
             writer.finish_panel(inputs, 0, tiling.block(k, block, blocks), most, panel)
         return
     with k.tasks([blocks], cycles) as (block,):
-        inputs = writer.allocate(most * tiling.height, writer.row_length, "inputs")
+        inputs = writer.allocate(most * tiling.height, writer.row_length, dtype, "inputs")
         tiles = tiling.block(k, block, blocks)
         origin = k.let(tiling.first_row(tiles[0]), "origin", tiling.rows)
         with k.range(tiling.first_row(tiles[1]), "patch", start=origin) as patch:

@@ -151,8 +151,7 @@ def average_pool(
     analysis: ShapeAnalysis,
 ) -> Expr:
     pool = partial(
-        window.pool,
-        "avg",
+        window.average_pool,
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
