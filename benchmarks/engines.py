@@ -8,27 +8,29 @@ from pathlib import Path
 
 import numpy as np
 
-from workloads import Feeds
+from models import Feeds
 
 Model = Callable[[Feeds], list[np.ndarray]]
+Shapes = dict[str, tuple[int, ...]]
 
 
-def build_module(path: Path, feeds: Feeds):
-    import onnx
+def shapes_of(feeds: Feeds, is_symbolic: bool = False) -> Shapes:
+    return {} if is_symbolic else {name: value.shape for name, value in feeds.items()}
 
+
+def build_module(path: Path, shapes: Shapes):
     import tvm
     from tvm import relay
     from tvm.contrib import graph_executor
 
-    shapes = {name: value.shape for name, value in feeds.items()}
-    mod, params = relay.frontend.from_onnx(onnx.load(path), shapes)
+    mod, params = relay.frontend.from_onnx(path, shapes)
     with tvm.transform.PassContext(opt_level=3):
         lib = relay.build(mod, "llvm", params=params)
     return graph_executor.GraphModule(lib["default"](tvm.cpu()))
 
 
-def load_tvm(path: Path, feeds: Feeds, threads: int) -> Model:
-    module = build_module(path, feeds)
+def load_tvm(path: Path, shapes: Shapes, threads: int) -> Model:
+    module = build_module(path, shapes)
     outputs = range(module.get_num_outputs())
 
     def run(inputs: Feeds) -> list[np.ndarray]:
@@ -38,7 +40,7 @@ def load_tvm(path: Path, feeds: Feeds, threads: int) -> Model:
     return run
 
 
-def load_onnxruntime(path: Path, feeds: Feeds, threads: int) -> Model:
+def load_onnxruntime(path: Path, shapes: Shapes, threads: int) -> Model:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -47,13 +49,14 @@ def load_onnxruntime(path: Path, feeds: Feeds, threads: int) -> Model:
     return lambda inputs: session.run(None, inputs)
 
 
-def load_openvino(path: Path, feeds: Feeds, threads: int) -> Model:
+def load_openvino(path: Path, shapes: Shapes, threads: int) -> Model:
     sys.modules["openvino_telemetry"] = None  # Importing it would report usage over the network.
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
-    model.reshape({name: list(value.shape) for name, value in feeds.items()})
+    if shapes:
+        model.reshape({name: list(shape) for name, shape in shapes.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
@@ -63,5 +66,6 @@ def load_openvino(path: Path, feeds: Feeds, threads: int) -> Model:
     return lambda inputs: list(request.infer(inputs).values())
 
 
-OURS, REFERENCE = "tvm-relay", "ONNX Runtime"
-ENGINES = {OURS: load_tvm, REFERENCE: load_onnxruntime, "OpenVINO": load_openvino}
+OURS, OURS_FIXED, REFERENCE = "tvm-relay", "tvm-relay, fixed shapes", "ONNX Runtime"
+PEERS = {REFERENCE: load_onnxruntime, "OpenVINO": load_openvino}
+ENGINES = {OURS: load_tvm, OURS_FIXED: load_tvm, **PEERS}

@@ -6,26 +6,26 @@ from pathlib import Path
 
 import numpy as np
 
-import workloads
+import models
 
 CALIBRATION_IMAGES = 8
 
 
 def _static_resnet18(quant_format: str) -> Path:
     """uint8 activations and int8 weights per channel, the pair that ONNX Runtime runs fastest."""
-    path = workloads.MODELS / f"resnet18-{quant_format.lower()}.onnx"
+    path = models.MODELS / f"resnet18-{quant_format.lower()}.onnx"
     if not path.exists():
         from onnxruntime import quantization
 
-        images = iter(np.split(workloads.image(batch=CALIBRATION_IMAGES)["x"], CALIBRATION_IMAGES))
+        images = iter(np.split(models.image(batch=CALIBRATION_IMAGES)["x"], CALIBRATION_IMAGES))
 
         class Images(quantization.CalibrationDataReader):
-            def get_next(self) -> workloads.Feeds | None:
+            def get_next(self) -> models.Feeds | None:
                 return next(({"x": image} for image in images), None)
 
         partial_file = path.with_suffix(".partial")
         quantization.quantize_static(
-            workloads.timm_model("resnet18.a1_in1k"),
+            models.timm_model("resnet18.a1_in1k"),
             partial_file,
             Images(),
             quant_format=quantization.QuantFormat[quant_format],
@@ -49,4 +49,4 @@ def resnet18_qoperator() -> Path:
 
 def minilm_int8() -> Path:
     """Quantised dynamically: each product finds the range of its input at run time."""
-    return workloads.published("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    return models.published("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")

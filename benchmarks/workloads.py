@@ -1,120 +1,85 @@
-"""The models that the benchmark times: how each ONNX file is made, and what it is fed."""
+"""The rows of the benchmark."""
 
 from __future__ import annotations
 
-import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-Feeds = dict[str, np.ndarray]
-MODELS = Path(os.environ.get("TVM_BENCH_MODELS", Path(__file__).parent.parent / "build" / "models"))
+import models
+import quantized
+from models import Feeds, image, published, timm_model, tokens, torchvision_model
+
+
+def spectrogram(waveform: np.ndarray) -> np.ndarray:
+    """Magnitudes only: a vocoder sums up its phases, and rounding errors with them."""
+    frames = np.lib.stride_tricks.sliding_window_view(waveform.ravel(), 512)[::128]
+    return np.abs(np.fft.rfft(frames * np.hanning(512)))
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A model file and one set of inputs. `file` builds or fetches the model on first use."""
+    """A model file and one set of inputs. `file` builds or fetches the model on first use.
+
+    With `is_symbolic`, no runtime is told the shapes. A quantised model's error is measured against
+    its float `original`. Outputs are compared after `view`.
+    """
 
     file: Callable[[], Path]
     feeds: Callable[[], Feeds]
+    is_symbolic: bool = False
+    original: Callable[[], Path] | None = None
+    view: Callable[[np.ndarray], np.ndarray] = np.asarray
+    tolerance: float = 1e-4
 
 
-def image(size: int = 224, batch: int = 1) -> Feeds:
-    return {"x": np.random.default_rng(0).standard_normal((batch, 3, size, size), np.float32)}
+RESNET18 = partial(timm_model, "resnet18.a1_in1k")
+MINILM = partial(published, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+PIPER = partial(
+    published, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+)
+KOKORO = partial(published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 
-
-def tokens(length: int, batch: int = 1) -> Feeds:
-    ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-
-
-def export(name: str, build: Callable[[], Any], feeds: Feeds) -> Path:
-    """Export the PyTorch module that `build` returns, unless its file already exists."""
-    path = MODELS / f"{name}.onnx"
-    if not path.exists():
-        import torch
-
-        torch.manual_seed(0)
-        MODELS.mkdir(parents=True, exist_ok=True)
-        partial_file = path.with_suffix(".partial")
-        example = tuple(torch.from_numpy(value) for value in feeds.values())
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
-                build().eval(),
-                example,
-                str(partial_file),
-                input_names=list(feeds),
-                opset_version=17,
-                dynamo=False,
+GROUPS = {
+    "headline": {
+        "resnet18": Workload(RESNET18, image),
+        "resnet50": Workload(partial(timm_model, "resnet50.a1_in1k"), image),
+        "mobilenet_v2": Workload(partial(torchvision_model, "mobilenet_v2"), image),
+        "efficientnet_b0": Workload(partial(torchvision_model, "efficientnet_b0"), image),
+        "vit-base": Workload(models.vit, image),
+        "bert-base-128": Workload(
+            partial(models.text_encoder, "google-bert/bert-base-uncased", 128), partial(tokens, 128)
+        ),
+        "minilm-16": Workload(MINILM, partial(tokens, 16)),
+        "minilm-8x64": Workload(MINILM, partial(tokens, 64, 8)),
+        "minilm-int8-64": Workload(quantized.minilm_int8, partial(tokens, 64), True, MINILM),
+        "gpt2-step": Workload(models.gpt2, models.decoding_step, True),
+        "whisper-encoder": Workload(models.whisper_encoder, models.mel_spectrogram, True),
+        "piper": Workload(PIPER, models.phonemes, True),
+        "lstm": Workload(models.lstm, models.sequence),
+        "mlp": Workload(models.mlp, models.features),
+    },
+    "symbolic": {
+        **{
+            f"minilm-any-{batch}x{length}": Workload(MINILM, partial(tokens, length, batch), True)
+            for batch, length in ((1, 7), (1, 16), (1, 128), (8, 64), (2, 300))
+        },
+        **{
+            f"resnet18-any-{batch}x{height}x{width}": Workload(
+                partial(RESNET18, True), partial(image, height, batch, width), True
             )
-        partial_file.rename(path)
-    return path
-
-
-def timm_model(name: str) -> Path:
-    def build() -> Any:
-        import timm
-
-        return timm.create_model(f"hf-hub:timm/{name}", pretrained=True)
-
-    return export(name, build, image())
-
-
-def torchvision_model(name: str) -> Path:
-    """Random weights, with batch-norm statistics fitted so that activations keep their scale."""
-
-    def build() -> Any:
-        import torch
-        import torchvision
-
-        model = torchvision.models.get_model(name).train()
-        for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = None
-        with torch.no_grad():
-            model(torch.randn(8, 3, 224, 224))
-        return model
-
-    return export(name, build, image())
-
-
-def text_encoder(repository: str, length: int) -> Path:
-    def build() -> Any:
-        import torch
-        import transformers
-
-        class Encoder(torch.nn.Module):
-            def __init__(self) -> None:
-                super().__init__()
-                self.model = transformers.AutoModel.from_pretrained(repository)
-
-            def forward(self, *inputs: Any) -> Any:
-                return self.model(**dict(zip(tokens(1), inputs, strict=True))).last_hidden_state
-
-        return Encoder()
-
-    return export(f"{repository.split('/')[1]}-{length}", build, tokens(length))
-
-
-def published(repository: str, filename: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(repository, filename))
-
-
-WORKLOADS = {
-    "resnet18": Workload(partial(timm_model, "resnet18.a1_in1k"), image),
-    "resnet50": Workload(partial(timm_model, "resnet50.a1_in1k"), image),
-    "mobilenet_v2": Workload(partial(torchvision_model, "mobilenet_v2"), image),
-    "minilm-16": Workload(
-        partial(published, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), partial(tokens, 16)
-    ),
-    "bert-base-128": Workload(
-        partial(text_encoder, "google-bert/bert-base-uncased", 128), partial(tokens, 128)
-    ),
+            for batch, height, width in ((1, 224, 224), (4, 128, 128), (1, 301, 467), (1, 64, 96))
+        },
+    },
+    "more": {
+        "resnet18-qdq": Workload(quantized.resnet18_qdq, image, original=RESNET18),
+        "resnet18-qoperator": Workload(quantized.resnet18_qoperator, image, original=RESNET18),
+        "whisper-decoder": Workload(models.whisper_decoder, models.transcript, True),
+        "detr": Workload(models.detr, partial(image, 480, 1, 640), True),
+        "kokoro": Workload(KOKORO, models.styled_phonemes, True, view=spectrogram, tolerance=0.1),
+    },
 }
+WORKLOADS = {name: row for group in GROUPS.values() for name, row in group.items()}
