@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -80,10 +80,10 @@ def _map_passed(value: Value, change: Callable[[Expr], Expr]) -> Value:
 
 
 def _passed(captured: Values) -> list[Expr]:
-    parts: list[Expr] = []
+    parts: dict[Expr, Expr] = {}
     for value in captured.values():
-        _map_passed(value, lambda part: parts.append(part) or part)  # type: ignore[func-returns-value]
-    return parts
+        _map_passed(value, lambda part: parts.setdefault(part, part))
+    return list(parts)
 
 
 def _parameter(name: str, kind: Type) -> Var:
@@ -162,6 +162,7 @@ class _Lowering:
         params = [_parameter(p.name_hint, p.checked_type) for p in target.function.params]
         args = list(map(self._unboxed, params))
 
+        @cache
         def parameter(value: Expr) -> Expr:
             params.append(_parameter(getattr(value, "name_hint", "captured"), value.checked_type))
             return params[-1]
