@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
 from onnx_models import (
     Graph,
     Weight,
@@ -19,6 +20,7 @@ from onnx_models import (
 
 from tvm import relay
 from tvm.error import DTypeError, ShapeError, UnsupportedError
+from tvm.relay.frontend.onnx import packed
 
 MS = {"domain": "com.microsoft"}
 
@@ -354,6 +356,19 @@ def test_rounding_to_a_power_of_two(mode):
     module.run(**feed)
     expected = onnx.numpy_helper.to_float8e8m0(x, round_mode=mode)
     np.testing.assert_array_equal(module.get_output(0).numpy().view("u1"), expected.view("u1"))
+
+
+@pytest.mark.parametrize("name", packed.FORMATS)
+def test_gguf_blocks(name):
+    count, size, _ = packed.FORMATS[name]
+    model, feed = node(
+        "DequantizePacked", u8(6 * size), format=name, shape=[3, 2 * count], opset=29
+    ).build()
+    module = compile_model(model)
+    module.run(**feed)
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, feed)
+    np.testing.assert_array_equal(module.get_output(0).numpy(), expected, strict=True)
 
 
 BLOCKS = {"K": 32, "N": 5, "block_size": 16, **MS}

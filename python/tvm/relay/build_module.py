@@ -35,7 +35,7 @@ GRAPH_PASSES = [
     transform.CanonicalizeOps(),
     transform.FoldConstant(),
     transform.EliminateCommonSubexpr(),  # Patterns compare nodes by identity.
-    transform.FakeQuantizationToInteger(),  # Before the passes that need constant weights.
+    transform.UseIntegerKernels(),  # Before the passes that need constant weights.
     transform.SimplifyExpr(),
     transform.FoldScaleAxis(),
     transform.AlterOpLayout(),

@@ -19,7 +19,7 @@ from tvm.runtime.dtype import bit_width, wide_type
 
 MOVES = frozenset({
     *("load", "splat", "pack", "join", "part", "extract"),
-    *("select", "if_then_else", "checked", "reinterpret"),
+    *("select", "if_then_else", "checked", "reinterpret", "extern"),
 })  # fmt: skip
 POWER_OF_TWO = "float8_e8m0fnu"  # Only an exponent: it has no sign and no zero.
 FRACTION_BITS, EXPONENT_BIAS = 23, 127  # Of float32.

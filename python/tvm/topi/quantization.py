@@ -59,7 +59,7 @@ def _field(packed: Tensor, row: Sequence[Size], position: Size, bits: int) -> Pr
 
 
 def _require_packed(packed: Tensor, bits: int) -> None:
-    require(bits in (2, 4, 8), "2, 4 or 8 bits", got=bits)
+    require(bits in (1, 2, 4, 8), "1, 2, 4 or 8 bits", got=bits)
     if packed.dtype != "uint8":
         raise DTypeError("uint8", packed.dtype)
 

@@ -12,7 +12,7 @@ from tvm.relay.transform.control import LowerControlFlow
 from tvm.relay.transform.fusion import DefuseOps, FuseOps
 from tvm.relay.transform.inference import CanonicalizeOps, SimplifyInference
 from tvm.relay.transform.layout import AlterOpLayout
-from tvm.relay.transform.quantization import FakeQuantizationToInteger
+from tvm.relay.transform.quantization import UseIntegerKernels
 from tvm.relay.transform.scales import FoldScaleAxis
 from tvm.relay.transform.shapes import DynamicToStatic, SymbolicShapes
 from tvm.relay.transform.simplify import SimplifyExpr

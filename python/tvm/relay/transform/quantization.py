@@ -237,16 +237,13 @@ def _release(node: Expr) -> Expr | None:
     return node.args[0] if isinstance(node, Call) and node.name == "qnn.hold" else None
 
 
-def FakeQuantizationToInteger(
-    hard_fail: bool = False, use_qat: bool = False, optional_qnn_ops: object = None
-) -> Pass:
+def _run(body: Expr) -> Expr:
+    names = (node.name for node in post_order(body) if isinstance(node, Call))
+    if {QUANTIZE, DEQUANTIZE}.isdisjoint(names):
+        return body
+    return rewrite(rules.apply(rewrite(body, _release)), fold)
+
+
+def UseIntegerKernels() -> Pass:
     """What has no integer form stays in floats, and its weights are folded to floats."""
-
-    def run(body: Expr) -> Expr:
-        if not any(
-            isinstance(n, Call) and n.name in (QUANTIZE, DEQUANTIZE) for n in post_order(body)
-        ):
-            return body
-        return rewrite(rules.apply(rewrite(body, _release)), fold)
-
-    return graph_pass("FakeQuantizationToInteger", 1, run)
+    return graph_pass("UseIntegerKernels", 1, _run)
