@@ -21,8 +21,13 @@ ROOT = Path(__file__).parents[2]
 VERDICTS = PASS, REFUSED, WRONG, CRASH = "pass", "refused", "wrong", "crash"
 LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 
-# These expect NumPy's own rounding error, 1.9e-7, where the exact answer is 0.
-TOLERANCES = dict.fromkeys(["test_dft_inverse", "test_dft_inverse_opset19"], 2e-7)
+# (rtol, atol) for cases whose expected values are further from the exact ones than ours are.
+TOLERANCES = {
+    # NumPy's rounding error, 1.9e-7, where the answer is 0.
+    **dict.fromkeys(["test_dft_inverse", "test_dft_inverse_opset19"], (1e-3, 2e-7)),
+    # A softmax that rounds to float16 at every step. Two results differ by two units.
+    "test_attention_4d_causal_fp16_expanded": (2e-3, 1e-7),
+}
 
 
 @attrs.frozen
@@ -109,7 +114,7 @@ def check(case: Case) -> None:
     for inputs, outputs in test.data_sets:
         actual = compiled.run(_values(inputs))
         try:
-            _compare(actual, _values(outputs), test.rtol, TOLERANCES.get(case.name, test.atol))
+            _compare(actual, _values(outputs), *TOLERANCES.get(case.name, (test.rtol, test.atol)))
         except AssertionError as error:
             raise WrongAnswer(str(error)) from None
 

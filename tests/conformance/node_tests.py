@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 
 import onnx
-from node_cases import CRASH, PASS, REFUSED, ROOT, VERDICTS, WRONG, Case, cases, verdict
+from node_cases import CRASH, PASS, REFUSED, ROOT, TOLERANCES, VERDICTS, WRONG, Case, cases, verdict
 
 SECONDS_PER_CASE = 120
 TABLE = ROOT / "docs" / "onnx-operators.md"
@@ -74,7 +74,8 @@ def support_table(results: Sequence[Result]) -> str:
         "Every input is fed at run time. Strings, image decoding, `ai.onnx.ml`, training and cases",
         "tied to NumPy's random stream are left out. [Importing ONNX models](onnx.md) has the",
         "operators that no node test covers, and the limits. Tolerances are onnx's own, except in",
-        "two inverse DFTs that expect NumPy's rounding error, 1.9e-7, where the answer is 0.",
+        f"{len(TOLERANCES)} cases whose expected values are less exact than the results; their tolerances are",
+        "doubled in `tests/conformance/node_cases.py`.",
         "",
         summary(results) + ".",
         "",

@@ -34,30 +34,74 @@ NORM = weight(16), weight(16, seed=2)
 
 ROWS = {
     "past-and-groups": node(
-        "Attention", floats(2, 3, 32), X, Y, bools(3, 7) | np.eye(3, 7, 4, bool), PAST, OLD,
-        q_num_heads=4, kv_num_heads=2, is_causal=1, softcap=2.0, opset=23, outputs=3,
+        "Attention",
+        floats(2, 3, 32),
+        X,
+        Y,
+        bools(3, 7) | np.eye(3, 7, 4, bool),
+        PAST,
+        OLD,
+        q_num_heads=4,
+        kv_num_heads=2,
+        is_causal=1,
+        softcap=2.0,
+        opset=23,
+        outputs=3,
     ),
     "rotary": node("RotaryEmbedding", X, *ANGLES, ints(2, 3, low=0), num_heads=1, opset=23),
     "bert": vendor("Attention", X, *QKV, MASK, num_heads=2),
     "bert-lengths": vendor("Attention", X, *QKV, np.int32([3, 1]), num_heads=4, scale=0.3),
     "bert-left-padding": vendor("Attention", X, *QKV, np.int32([3, 3, 1, 0]), num_heads=2),
     "bert-narrow-values": vendor(
-        "Attention", X, *QKV, None, None, floats(1, 2, 3, 3), num_heads=2, qkv_hidden_sizes=[20, 20, 8]
+        "Attention",
+        X,
+        *QKV,
+        None,
+        None,
+        floats(1, 2, 3, 3),
+        num_heads=2,
+        qkv_hidden_sizes=[20, 20, 8],
     ),
     "gpt": vendor(
         "Attention", X, *QKV, None, np.stack([PAST, OLD]), num_heads=2, unidirectional=1, outputs=2
     ),
     "cross": vendor(
-        "MultiHeadAttention", X, LONG, -LONG, QKV[1], np.int32([5, 2]), floats(2, 1, 3, 5), num_heads=2
+        "MultiHeadAttention",
+        X,
+        LONG,
+        -LONG,
+        QKV[1],
+        np.int32([5, 2]),
+        floats(2, 1, 3, 5),
+        num_heads=2,
     ),
     "cross-by-head": vendor("MultiHeadAttention", X, PAST, OLD, QKV[1], num_heads=2),
     "decoder": vendor(
-        "MultiHeadAttention", X, Y, X, None, None, None, PAST, OLD, num_heads=2, unidirectional=1, outputs=3
+        "MultiHeadAttention",
+        X,
+        Y,
+        X,
+        None,
+        None,
+        None,
+        PAST,
+        OLD,
+        num_heads=2,
+        unidirectional=1,
+        outputs=3,
     ),
-    "masked": vendor("MultiHeadAttention", X, Y, X, None, MASK, num_heads=4, mask_filter_value=-2.0),
+    "masked": vendor(
+        "MultiHeadAttention", X, Y, X, None, MASK, num_heads=4, mask_filter_value=-2.0
+    ),
     "rotary-from-offset": vendor("RotaryEmbedding", floats(2, 3, 32), np.int64([4]), *ANGLES),
     "rotary-partial": vendor(
-        "RotaryEmbedding", PAST, ints(2, 4, low=0), *HALF_ANGLES, interleaved=1, rotary_embedding_dim=4, num_heads=2
+        "RotaryEmbedding",
+        PAST,
+        ints(2, 4, low=0),
+        *HALF_ANGLES,
+        interleaved=1,
+        rotary_embedding_dim=4,
+        num_heads=2,
     ),
     "skip": vendor("SkipLayerNormalization", X, Y[0], *NORM, weight(16, seed=3), epsilon=0.1),
     "skip-rms": vendor("SkipSimplifiedLayerNormalization", X, Y, NORM[0]),
@@ -74,7 +118,7 @@ ROWS = {
     "quick-gelu": vendor("QuickGelu", X),
     "matmul": vendor("FusedMatMul", X, LONG, transB=1, alpha=0.5),
     "matmul-batch": vendor("FusedMatMul", floats(3, 2, 4), X, transA=1, transBatchA=1),
-}  # fmt: skip
+}
 
 
 @fixed_and_unknown
@@ -130,7 +174,16 @@ def test_group_query_attention_from_prompt_to_steps(name: str) -> None:
 @fixed_and_unknown
 def test_windows_over_a_cache_that_is_partly_filled(dynamic: bool) -> None:
     row = node(
-        "Attention", floats(2, 4, 3, 8), PAST, OLD, None, None, None, np.array([4, 2]),
-        left_window_size=1, right_window_size=0, opset=25,
-    )  # fmt: skip
+        "Attention",
+        floats(2, 4, 3, 8),
+        PAST,
+        OLD,
+        None,
+        None,
+        None,
+        np.array([4, 2]),
+        left_window_size=1,
+        right_window_size=0,
+        opset=25,
+    )
     assert_matches_reference(*row.build(dynamic))

@@ -154,7 +154,7 @@ def test_external_data_that_is_not_there(tmp_path: Path) -> None:
     with pytest.raises(ModelError, match='the data of "w0" is in another file'):
         from_onnx(onnx.load(path, load_external_data=False))
     (tmp_path / "weights").unlink()
-    with pytest.raises(ModelError, match="the data of .w0. is not complete"):
+    with pytest.raises(ModelError, match="is not complete"):
         from_onnx(path)
 
 

@@ -158,6 +158,17 @@ def test_layer_norm_is_recognised(options, is_found):
     assert_optimizing_keeps_values(graph)
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("axis", [-1, 0], ids=["same-axis", "another-axis"])
+def test_softmax_is_recognised(name, axis):
+    x = relay.var("x", shape=(4, 6))
+    terms = relay.exp(gaps := x - relay.max(x, 1, keepdims=True))
+    total = relay.sum(terms, axis, keepdims=True)
+    graph = terms / total if name == "softmax" else gaps - relay.log(total)
+    assert (names(after(graph, transform.SimplifyExpr())) == f"nn.{name}") == (axis == -1)
+    assert_optimizing_keeps_values(graph)
+
+
 BETWEEN_CONVOLUTIONS = {
     "relu": nn.relu,
     "residual": lambda y: conv(y) + y,

@@ -10,9 +10,11 @@ from tvm.ir.transform import Pass
 from tvm.relay import op
 from tvm.relay.expr import Call, Constant, Expr
 from tvm.relay.transform.base import Rules, Uses, graph_pass
+from tvm.topi.reduction import reduced_axes
 
 rules = Rules()
 CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
+RESIZES = ("image.resize2d", "image.resize3d", "nn.upsampling", "nn.upsampling3d")
 
 
 def is_exact(expr: Expr) -> bool:
@@ -48,6 +50,18 @@ def merge_transposes(call: Call, _: Uses) -> Expr | None:
         if moved == sorted(moved) and is_exact(call)
         else None
     )
+
+
+@rules.on("transpose")
+def resize_whole_rows(call: Call, uses: Uses) -> Expr | None:
+    """If the width ends up last, resizing in that layout blends vectors instead of gathering."""
+    (image,), order = call.args, permutation(call)
+    if not isinstance(image, Call) or image.name not in RESIZES or uses[image] > 1:
+        return None
+    if not image.attrs.layout.isalpha() or image.attrs.layout[order[-1]] != "W":
+        return None
+    layout = "".join(image.attrs.layout[axis] for axis in order)
+    return image.with_attrs([transposed(image.args[0], order)], layout=layout)
 
 
 @rules.on(Call)
@@ -135,6 +149,28 @@ def find_layer_norm(call: Call, _: Uses) -> Expr | None:
                 return op.nn.layer_norm(
                     data, unused, unused, -1, epsilon, center=False, scale=False
                 )
+    return None
+
+
+def _softmax_parts(total: Expr) -> tuple[Expr, Expr, int] | None:
+    """The exponentials, x and the axis, if `total` is sum(exp(x - max(x))) along one axis."""
+    match total:
+        case Call("sum", (Call("exp", (Call("subtract", (x, Call("max") as peak)),)) as terms,)):
+            axes = [reduced_axes(x.ndim, c.attrs.axis, c.attrs.exclude) for c in (total, peak)]
+            keeps_axes = total.ndim == peak.ndim == x.ndim
+            if peak.args[0] is x and keeps_axes and axes[0] == axes[1] and len(axes[0]) == 1:
+                return terms, x, axes[0][0]
+    return None
+
+
+@rules.on("divide", "subtract")
+def find_softmax(call: Call, _: Uses) -> Expr | None:
+    """Spelled out, softmax takes several kernels, and its logarithm loses small terms."""
+    match call:
+        case Call("divide", (terms, total)) if parts := _softmax_parts(total):
+            return op.nn.softmax(*parts[1:]) if parts[0] is terms else None
+        case Call("subtract", (gaps, Call("log", (total,)))) if parts := _softmax_parts(total):
+            return op.nn.log_softmax(*parts[1:]) if parts[0].children[0] is gaps else None
     return None
 
 

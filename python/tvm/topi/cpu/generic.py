@@ -137,7 +137,7 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
         stage.vectorize(_split_innermost(stage, axis, width))
     if across and proves(product(axis.length for axis in reducing) <= MAX_UNROLLED):
         for axis in reducing:
-            if proves(axis.length > 0, axis.start == 0):
+            if isinstance(axis.length, int) and proves(axis.length > 0, axis.start == 0):
                 stage.unroll(axis)
     return [loop for loop in stage.loops if not loop.is_reduction and loop not in stage.kinds]
 

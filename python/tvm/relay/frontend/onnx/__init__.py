@@ -11,6 +11,7 @@ from tvm.relay.frontend.onnx import (
     microsoft,
     microsoft_attention,
     microsoft_quantization,
+    ngrams,
     packed,
     quantization,
     random,
