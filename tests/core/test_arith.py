@@ -199,3 +199,9 @@ def test_a_guard_quotes_no_more_sizes_than_the_runtime_has_room_for():
     with collect_guards() as guards:
         require(N == 3, "three", got=[N + i for i in range(3 * ERROR_SIZES)])
     assert len(guards[0].sizes) == ERROR_SIZES
+
+
+def test_a_split_loop_over_unknown_sizes_needs_no_division():
+    shape = [Var("batch", is_size=True), Var("length", is_size=True), 384]
+    position = Var("outer", is_size=True) * 64 + Var("lane", extent=64)
+    assert arith.same(arith.ravel(arith.unravel(position, shape), shape), position)

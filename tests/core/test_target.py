@@ -38,6 +38,24 @@ def test_parsing(text, arch, vector_bytes, registers):
         )
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("cascadelake", {"avx512vnni"}),
+        ("cascadelake -mattr=-avx512f", set()),
+        ("skylake-avx512", set()),
+        ("skylake-avx512 -mattr=+avx512vnni", {"avx512vnni"}),
+        ("alderlake", {"avxvnni"}),
+        ("alderlake -mattr=-avxvnni", set()),
+        ("haswell -mattr=+avxvnni", {"avxvnni"}),
+    ],
+)
+def test_dot_products_only_where_the_cpu_has_them(options, expected):
+    assert {
+        name for name in Target(f"{X86} -mcpu={options}").features if "vnni" in name
+    } == expected
+
+
 @pytest.mark.parametrize("text", ["llvm", "llvm -mcpu=native", "llvm -keys=cpu -num-cores 3"])
 def test_plain_llvm_is_this_machine(text):
     assert Target(text).arch == platform.machine()

@@ -310,7 +310,7 @@ def test_fake_quantization_runs_on_integers(build, dtype, dynamic):
 @pytest.mark.parametrize(
     ("weights", "shape", "attributes"),
     [
-        (s8(64, 20), [20], {}),
+        (s8(192, 20), [20], {}),
         (ints(64, 20, low=-8, high=8, dtype="int4"), [2, 20], {"axis": 0, "block_size": 32}),
         (ints(64, 20, low=0, high=16, dtype="uint4"), [], {}),
     ],
@@ -319,7 +319,7 @@ def test_fake_quantization_runs_on_integers(build, dtype, dynamic):
 def test_weights_alone_stay_packed(weights, shape, attributes):
     g, offsets = Graph(), Weight(ints(*shape, low=0, high=5, dtype=weights.dtype))
     matrix = g("DequantizeLinear", Weight(weights), scales(*shape), offsets, **attributes)
-    model = g.model(g("MatMul", floats(3, 64), matrix))
+    model = g.model(g("MatMul", floats(3, len(weights)), matrix))
     assert_nearly_equal(model, g.feed)
     assert [call.name for call in operators(model)] == ["qnn.packed_dense"]
 
@@ -337,6 +337,21 @@ def test_weights_without_an_integer_kernel_are_folded():
     model = g.model(g("Conv", floats(1, 4, 6, 6), g.weights(8, 4, 3, 3)))
     assert_nearly_equal(model, g.feed)
     assert not any("qnn" in call.name for call in operators(model))
+
+
+def test_a_branch_that_captures_quantized_values():
+    g = FakeQuantized("uint8", dynamic=False)
+    x, w = g.rounded(floats(5, 32), 0.03), g.weights(32, 20, axis=1)
+    branches = {
+        name: helper.make_graph(
+            [helper.make_node("Gemm", [x, w], [name], alpha=alpha)],
+            name,
+            [],
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None)],
+        )
+        for name, alpha in (("then_branch", 1.0), ("else_branch", 2.0))
+    }
+    assert_nearly_equal(g.model(g.quantize(g("If", bools(), **branches), 0.0213)), g.feed)
 
 
 @pytest.mark.parametrize(("opset", "expected"), [(21, np.nan), (24, 240)])

@@ -29,6 +29,8 @@ from tvm.runtime.dtype import bit_width
 rules = Rules()
 QUANTIZE, DEQUANTIZE = "qnn.quantize_linear", "qnn.dequantize_linear"
 MAX_TERMS = 2**31 // 255**2  # A longer sum could overflow int32, where the floats would not.
+# Weights to a scale. Fewer save little memory, and the kernel prefetches a block at a time.
+MIN_BLOCK, MAX_BLOCK = 16, 128
 _MOVES = (
     *("reshape", "squeeze", "expand_dims", "nn.batch_flatten", "strided_slice"),
     *("nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d"),
@@ -50,7 +52,8 @@ def _per_tensor(expr: Expr) -> tuple[Expr, Expr, Expr] | None:
 
 
 def _full_rank(parameter: Expr, rank: int) -> Expr:
-    return folded(op.reshape(parameter, [*[1] * (rank - parameter.ndim), *parameter.shape]))
+    shape = [*[1] * (rank - parameter.ndim), *parameter.shape]
+    return folded(op.reshape(parameter, shape, allowzero=True))
 
 
 def _varies_only_along(axis: int, rank: int, *parameters: Expr) -> bool:
@@ -138,16 +141,18 @@ def _packed_product(data: Expr, matrix: Expr) -> Expr | None:
             return None
     count, size, columns = blocks.shape
     varies = any(each.ndim > 1 and each.shape[-2] != 1 for each in (scale, zero))
-    fills_words = bits <= 8 and blocks.size and size * bits % 32 == 0
-    if varies or not fills_words or matrix.shape != (count * size, columns):
+    if varies or bits > 8 or not blocks.size or matrix.shape != (count * size, columns):
+        return None
+    if (length := math.gcd(size, MAX_BLOCK)) < MIN_BLOCK:
         return None
     offset = 1 << bits - 1 if is_signed(weight.dtype.name) else 0
-    fields = ((blocks.view("uint8") ^ offset) & (1 << bits) - 1).transpose(2, 0, 1)
+    codes = (blocks.view("uint8") ^ offset) & (1 << bits) - 1
+    fields = codes.reshape(-1, length, columns).transpose(2, 0, 1)
     packed = reduce(
         np.bitwise_or, (fields[..., n :: 8 // bits] << n * bits for n in range(8 // bits))
     )
     scales, zeros = (
-        np.broadcast_to(each, (count, 1, columns))[:, 0].T
+        np.broadcast_to(each, (count, size // length, columns)).reshape(-1, columns).T
         for each in (scale, zero.astype("float32") + offset)
     )
     zeros = zeros[0, 0] if (zeros == zeros[0, 0]).all() else zeros
