@@ -139,6 +139,7 @@ REFERENCE_ROWS = {
         opset=29,
     ),
     "dft-prime": node("DFT", floats(9, 37, 2)),
+    "dft-large-prime": node("DFT", floats(9, 262, 2), inverse=1),
     "dft-cut": node("DFT", floats(30, 2, 3, 1), 24, 0, onesided=1),
     "dft-padded": node("DFT", floats(2, 5, 3, 2), 8, inverse=1, opset=17),
     "dft-one-point": node("DFT", floats(2, 1, 2)),

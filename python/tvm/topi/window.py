@@ -10,7 +10,8 @@ import attrs
 from tvm.ir.arith import proves, simplify
 from tvm.ir.guards import require
 from tvm.ir.scalar import PrimExpr, Size, all_of
-from tvm.te.tensor import Tensor
+from tvm.te.tensor import Tensor, compute
+from tvm.topi.checks import checked_sizes, normalize_axis
 
 Sizes = int | Sequence[int]
 T = TypeVar("T")
@@ -103,3 +104,24 @@ def output_sizes(data: Tensor, window: Sequence[WindowAxis], ceil_mode: bool = F
         )
         sizes.append(simplify(room // axis.stride + 1))
     return sizes
+
+
+def sliding_window(
+    data: Tensor, axis: int, window_shape: Sequence[Size], strides: Sequence[Size]
+) -> Tensor:
+    axis = normalize_axis(axis, data.ndim)
+    rank = data.ndim - axis
+    require(
+        len(window_shape) == len(strides) == rank, "{} sizes and strides", rank, got=window_shape
+    )
+    sizes, counts = checked_sizes(window_shape), []
+    for whole, size, stride in zip(data.shape[axis:], sizes, strides, strict=True):
+        require(stride > 0, "strides above zero", got=strides)
+        require(size <= whole, "room for a window of {}", window_shape, got=data)
+        counts.append(simplify((whole - size) // stride + 1))
+
+    def element(*i: Size) -> PrimExpr:
+        steps = zip(i[axis:-rank], strides, i[-rank:], strict=True)
+        return data[[*i[:axis], *(n * stride + offset for n, stride, offset in steps)]]
+
+    return compute([*data.shape[:axis], *checked_sizes(counts), *sizes], element, "windows")

@@ -15,18 +15,19 @@ from tvm.relay.op.nn.layers import pad
 from tvm.relay.op.reduction import prod
 from tvm.relay.op.registry import OpPattern, operator
 from tvm.relay.op.shape import concatenate, reshape, stack, strided_slice, transpose
-from tvm.topi import signal as _rules
 from tvm.topi.checks import require_rank
+from tvm.topi.fourier import fourier as _fourier
+from tvm.topi.window import sliding_window as _sliding_window
 
 
-@operator(_rules.sliding_window, OpPattern.INJECTIVE)
+@operator(_sliding_window, OpPattern.INJECTIVE)
 def sliding_window(
     data: Expr, axis: int, window_shape: Sequence[int] | Expr, strides: Sequence[int] | Expr
 ) -> Expr:
     """The axes from `axis` on become the positions of a window, and then the window itself."""
 
 
-@operator(_rules.fourier)
+@operator(_fourier)
 def fourier(data: Expr, length: int | Expr, inverse: bool = False, onesided: bool = False) -> Expr:
     """Transform data[outer, points, inner, parts] along its points, cut or padded to `length`.
 

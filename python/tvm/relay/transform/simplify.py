@@ -13,6 +13,7 @@ from tvm.relay.transform.base import Rules, Uses, graph_pass
 from tvm.topi.reduction import reduced_axes
 
 rules = Rules()
+FEW_CHANNELS = 8
 CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 RESIZES = ("image.resize2d", "image.resize3d", "nn.upsampling", "nn.upsampling3d")
 
@@ -115,6 +116,21 @@ def absorb_padding(call: Call, _: Uses) -> Expr | None:
             ):
                 return call.with_attrs([data, weight], padding=np.add(call.attrs.padding, extra))
     return None
+
+
+@rules.on(*(f"{name}_transpose" for name in CONVOLUTIONS))
+def crop_after_transposed_convolution(call: Call, _: Uses) -> Expr | None:
+    """Unpadded, its phases read the same inputs, and so can fill a vector together."""
+    attrs, rank = call.attrs, call.ndim - 2
+    layout = attrs.out_layout or attrs.data_layout
+    channels = call.shape[layout.index("C")]
+    if not isinstance(channels, int) or channels >= FEW_CHANNELS or max(attrs.strides) == 1:
+        return None
+    if not any(attrs.padding):
+        return None
+    crops = {x: (-attrs.padding[n], -attrs.padding[rank + n]) for n, x in enumerate("DHW"[-rank:])}
+    whole = call.with_attrs(call.args, padding=[0] * 2 * rank)
+    return op.nn.pad(whole, [crops.get(letter, (0, 0)) for letter in layout])
 
 
 def _last_axis_mean(expr: Expr) -> Expr | None:

@@ -32,6 +32,7 @@ from tvm.relay.frontend.onnx.operands import (
     vector,
 )
 from tvm.relay.frontend.onnx.registry import MICROSOFT, converter
+from tvm.relay.transform.shapes import ShapeAnalysis
 
 
 def _refuse(**inputs: Expr | None) -> None:
@@ -170,8 +171,10 @@ def multi_head_attention(
     return [y.astype(query.dtype), k, v, scores.astype(query.dtype)]
 
 
-def _rotated(x: Expr, places: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:
-    pairs, size = cos.shape[-1], x.shape[-1]
+def _rotated(
+    x: Expr, places: Expr, cos: Expr, sin: Expr, interleaved: int, analysis: ShapeAnalysis
+) -> Expr:
+    pairs, size = (analysis.resolve(each).shape[-1] for each in (cos, x))
     is_whole = isinstance(pairs, int) and isinstance(size, int) and 2 * pairs == size
     angles = (op.take(table, places, 0, mode="raise") for table in (cos, sin))
     return rotated(x, next(angles), next(angles), bool(interleaved), not is_whole)
@@ -189,6 +192,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
+    analysis: ShapeAnalysis,
 ) -> Expr:
     require_supported("is_packed_batching", is_packed_batching, 0)
     require_supported("scale", scale, 1.0)
@@ -199,7 +203,7 @@ def rotary_embedding(
         cos, sin = (
             op.strided_slice(t, [0], [rotary_embedding_dim // 2], axes=[1]) for t in (cos, sin)
         )
-    y = _rotated(heads, position_ids, cos, sin, interleaved)
+    y = _rotated(heads, position_ids, cos, sin, interleaved, analysis)
     return joined_heads(y) if x.ndim == 3 else y
 
 
@@ -251,6 +255,7 @@ def group_query_attention(
     smooth_softmax: int = 0,
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
+    analysis: ShapeAnalysis,
 ) -> list[Expr]:
     _refuse(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens)
     require_supported("k_quant_type", k_quant_type, "NONE")
@@ -279,7 +284,7 @@ def group_query_attention(
     starts = op.where(is_prompt, integers(0), ends - length(q))
     if do_rotary and cos is not None and sin is not None:
         places = op.expand_dims(starts, 1) + positions(q) if position_ids is None else position_ids
-        q, k = (_rotated(x, places, cos, sin, rotary_interleaved) for x in (q, k))
+        q, k = (_rotated(x, places, cos, sin, rotary_interleaved, analysis) for x in (q, k))
     present = [_cached(past_key, k, starts, total), _cached(past_value, v, starts, total)]
 
     k, v = (_between(cache, integers([0]), vector(total), 2) for cache in present)
