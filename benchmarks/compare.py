@@ -159,9 +159,8 @@ def main() -> None:
     results = {name: compare(name, args.rounds, *machine) for name in names}
     for label, group in GROUPS.items():
         if ratios := [ratio for name, (ratio, _) in results.items() if name in group]:
-            print(
-                f"\nGeometric mean of {len(ratios)} {label} rows: {statistics.geometric_mean(ratios):.2f}x"
-            )
+            mean = statistics.geometric_mean(ratios)
+            print(f"\nGeometric mean of {len(ratios)} {label} rows: {mean:.2f}x")
     if wrong := [name for name, (_, is_right) in results.items() if not is_right]:
         sys.exit(f"outputs differ from {REFERENCE} by too much: {', '.join(wrong)}")
 

@@ -40,9 +40,8 @@ def resident_megabytes() -> float:
 def unsqueeze() -> None:
     start = time.perf_counter()
     compiled(onnx.parser.parse_model(HEADER + UNSQUEEZE))(normal(3, 4, 5), np.array([5, -4, 0]))
-    print(
-        f"| Unsqueeze with three run-time axes, to the first result | {time.perf_counter() - start:.2f} s |"
-    )
+    seconds = time.perf_counter() - start
+    print(f"| Unsqueeze with three run-time axes, to the first result | {seconds:.2f} s |")
 
 
 def loop() -> None:
@@ -68,9 +67,7 @@ def memory(
     for sizes in rng.permutation(grid)[:SHAPES].tolist():
         module.run(**feeds_of(*sizes))
     growth = resident_megabytes() - before
-    print(
-        f"| {name}: memory after {SHAPES:,} shapes, beyond that for the largest | {growth:+.0f} MB |"
-    )
+    print(f"| {name}: memory after the largest shape and {SHAPES:,} more | {growth:+.0f} MB |")
 
 
 if __name__ == "__main__":

@@ -148,7 +148,8 @@ def transcript(length: int = 24) -> Feeds:
 
 def whisper_decoder() -> Path:
     def forward(model: Any, ids: Any, audio: Any) -> Any:
-        return model(decoder_input_ids=ids, encoder_outputs=(audio,), use_cache=False).logits
+        given = {"decoder_input_ids": ids, "decoder_attention_mask": ids >= 0}
+        return model(**given, encoder_outputs=(audio,), use_cache=False).logits
 
     build = pretrained("openai/whisper-tiny", forward, "WhisperForConditionalGeneration")
     return export(

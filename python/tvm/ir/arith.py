@@ -7,8 +7,9 @@ Values read from memory are left as written, because they may overflow.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tvm.ir.polynomial import Polynomial, order
 from tvm.ir.scalar import (
@@ -29,6 +30,8 @@ from tvm.ir.scalar import (
 )
 
 ZERO = Polynomial()
+# A proof takes a few steps, but a search that fails on a product of atoms grows exponentially.
+MAX_PROOF_STEPS = 64
 
 
 def simplify(size: Size) -> Size:
@@ -88,6 +91,20 @@ def linear_in(index: Size, var: Var) -> tuple[Size, Size] | None:
         return None if var in index.variables else (index, 0)
     stride, base = (part.expr() for part in polynomial(index).split(Polynomial.of(var)))
     return None if var in base.variables | stride.variables else (simplify(base), simplify(stride))
+
+
+def solved(condition: PrimExpr) -> dict[Var, PrimExpr]:
+    """If `condition` says that a size variable equals another size, the newest such variable."""
+    match canonical(condition):
+        case Apply("eq", (a, b)) if _is_index(a) and _is_index(b):
+            gap = polynomial(a) - polynomial(b)
+            for atom in gap.atoms():
+                factor, rest = gap.split(Polynomial.of(atom))
+                if isinstance(atom, Var) and atom.is_size and factor.constant in (1, -1):
+                    value = rest * factor * -1
+                    if atom not in value.expr().variables and _nonnegative(value):
+                        return {atom: value.expr()}
+    return {}
 
 
 def canonical(expr: PrimExpr) -> PrimExpr:
@@ -222,17 +239,20 @@ def _recombine(x: Polynomial) -> Polynomial:
     return x
 
 
-def _nonnegative(x: Polynomial) -> bool:
+def _nonnegative(x: Polynomial, steps: Iterator[int] | None = None) -> bool:
     """Replace atoms, newest first, by their worst-case bounds until the sign is evident."""
+    steps = steps or itertools.count()
     if (value := x.constant) is not None:
         return value >= 0
     if all(c > 0 and all(map(_is_nonnegative, m)) for m, c in x.terms.items()):
         return True
     for atom in x.atoms():
+        if next(steps) > MAX_PROOF_STEPS:
+            return False
         factor, rest = x.split(Polynomial.of(atom))
-        rising = _nonnegative(factor)
-        if (rising or _nonnegative(factor * -1)) and (bounds := _bounds(atom, upper=not rising)):
-            return any(_nonnegative(factor * bound + rest) for bound in bounds)
+        rising = _nonnegative(factor, steps)
+        if (rising or _nonnegative(factor * -1, steps)) and (bounds := _bounds(atom, not rising)):
+            return any(_nonnegative(factor * bound + rest, steps) for bound in bounds)
     return False
 
 

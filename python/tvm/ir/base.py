@@ -122,10 +122,11 @@ class Attrs(Mapping[str, Any]):
         return repr(self._values)
 
 
-def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[Hashable]:
+def _tokens(root: Any, map_free_vars: bool, sizes: list[scalar.Var]) -> Iterator[Hashable]:
     """Flatten a structure, without recursion, so that equal structures give equal tokens.
 
     A shared node appears once and is numbered afterwards, so sharing is part of the structure.
+    Size variables are added to `sizes` as they are met.
     """
     numbers: dict[int, int] = {}
     bound: set[int] = set()
@@ -143,7 +144,8 @@ def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[
             stack.extend(reversed(item.structure()))
         elif isinstance(item, scalar.Var):
             numbers[id(item)] = len(numbers)
-            yield ("size", item.dtype if map_sizes else item.serial)
+            sizes.append(item)
+            yield ("size", item.dtype, item.is_size)
         elif isinstance(item, scalar.Apply):
             numbers[id(item)] = len(numbers)
             stack.append((item.op, item.dtype, item.args))
@@ -160,18 +162,19 @@ def _tokens(root: Any, map_free_vars: bool, map_sizes: bool = True) -> Iterator[
             yield _key(item)
 
 
-def structure_key(node: Any) -> Hashable:
-    """Equal for nodes that are structurally equal and mention the same size variables."""
-    return tuple(_tokens(node, map_free_vars=False, map_sizes=False))
+def structure_key(node: Any) -> tuple[Hashable, list[scalar.Var]]:
+    """Equal for nodes that are structurally equal; and the size variables, in matching order."""
+    sizes: list[scalar.Var] = []
+    return tuple(_tokens(node, False, sizes)), sizes
 
 
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     """Whether two nodes are the same up to the names of bound variables, and spans."""
-    return list(_tokens(lhs, map_free_vars)) == list(_tokens(rhs, map_free_vars))
+    return list(_tokens(lhs, map_free_vars, [])) == list(_tokens(rhs, map_free_vars, []))
 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
-    return hash(tuple(_tokens(node, map_free_vars)))
+    return hash(tuple(_tokens(node, map_free_vars, [])))
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:

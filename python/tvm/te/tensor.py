@@ -109,6 +109,13 @@ class Computed(Tensor):
     def input_tensors(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(read.detail for read in reads(self.body)))
 
+    @cached_property
+    def is_static(self) -> bool:
+        """Whether it mentions no size that is known only at run time."""
+        axes = (*self.axis, *self.reduce_axis)
+        bounds = (bound for axis in axes for bound in (axis.start, axis.length))
+        return all(isinstance(bound, int) for bound in bounds) and self.body.variables <= set(axes)
+
     def at(self, indices: Sequence[Operand]) -> PrimExpr:
         return substitute(self.body, dict(zip(self.axis, indices, strict=True)))
 

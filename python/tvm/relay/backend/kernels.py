@@ -12,6 +12,7 @@ import attrs
 
 from tvm.error import UnsupportedError
 from tvm.ir.base import structure_key
+from tvm.ir.scalar import Var
 from tvm.relay.analysis import post_order
 from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
 from tvm.relay.semantics import attribute_value, blaming, location, placeholders
@@ -81,16 +82,19 @@ class KernelCompiler:
 
     def __init__(self, target: Target, worker: ThreadPoolExecutor) -> None:
         self.target, self._worker = target, worker
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._kernels: dict[Hashable, tuple[Kernel, list[Var]]] = {}
         self._objects: dict[str, Future[bytes]] = {}
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> tuple[Kernel, list[Var]]:
+        """Also the sizes to pass. Calls that differ only in their size variables share a kernel."""
         is_constant = tuple(isinstance(arg, Constant) for arg in call.args)
-        key = (structure_key(call.op), is_constant)
-        if key not in self._kernels:
+        structure, sizes = structure_key(call.op)
+        if (key := (structure, is_constant)) not in self._kernels:
             with blaming(str(call.span or "a kernel")):
-                self._kernels[key] = self._lower(call.op, is_constant)
-        return self._kernels[key]
+                self._kernels[key] = self._lower(call.op, is_constant), sizes
+        kernel, original = self._kernels[key]
+        renamed = dict(zip(original, sizes, strict=True))
+        return kernel, [renamed[size] for size in kernel.lowered.sizes]
 
     def _lower(self, function: Function, is_constant: Sequence[bool]) -> Kernel:
         inputs = [placeholders(param.checked_type, set()) for param in function.params]
@@ -111,4 +115,4 @@ class KernelCompiler:
         return [future.result() for future in self._objects.values()]
 
     def distinct(self) -> list[Kernel]:
-        return list({kernel.name: kernel for kernel in self._kernels.values()}.values())
+        return list({kernel.name: kernel for kernel, _ in self._kernels.values()}.values())

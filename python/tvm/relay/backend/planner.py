@@ -143,23 +143,22 @@ class _Planner:
             )
         return self._objects[node]
 
-    def _size_registers(self, tensor: Expr, where: str) -> list[scalar.Var]:
-        """Where to load a tensor's sizes: into its own variables if new, or else to be compared."""
-        registers = []
+    def _size_register(self, size: Size, axis: int, where: str) -> scalar.Var:
+        """Where to load a size: into its own variable if that is new, or else to be compared."""
+        actual = (
+            size if isinstance(size, scalar.Var) and size not in self._known else scalar.Var("size")
+        )
+        self._known.add(actual)
         with collect_guards() as guards:
-            for axis, size in enumerate(tensor.shape):
-                is_new = isinstance(size, scalar.Var) and size not in self._known
-                registers.append(actual := size if is_new else scalar.Var("size"))
-                self._known.add(actual)
-                require(actual == size, "size {} on axis {}", size, axis, got=actual)
+            require(actual == size, "size {} on axis {}", size, axis, got=actual)
         self._guards[:0] = [(guard, where) for guard in guards]
-        return registers
+        return actual
 
     def _open(self, node: Expr) -> None:
         if _is_tensor(node):
             data, step = self._register("data"), self._step(node)
             self._addresses[node], self._holders[data] = Address(data), self._objects[node]
-            sizes = self._size_registers(node, step.where)
+            sizes = [self._size_register(n, axis, step.where) for axis, n in enumerate(node.shape)]
             self.code.append(
                 objects.OpenTensor(data, sizes, self._objects[node], node.checked_type, step)
             )
@@ -211,9 +210,11 @@ class _Planner:
             return
         self._addresses[param] = Address(self._register("input"))
         self.code.append(LoadInput(self._addresses[param].base, port))
-        if not param.checked_type.is_static:  # The caller has compared the fixed shapes.
-            sizes = self._size_registers(param, f'input "{name}"')
-            self.code += [LoadInput(size, port, axis) for axis, size in enumerate(sizes)]
+        for axis, size in enumerate(param.shape):
+            if not isinstance(size, int):  # The caller has compared the fixed sizes.
+                self.code.append(
+                    LoadInput(self._size_register(size, axis, f'input "{name}"'), port, axis)
+                )
 
     def _store_output(self, result: Expr, port: Port) -> None:
         if not _is_tensor(result):
@@ -291,8 +292,8 @@ class _Planner:
         return [*offsets, objects.NewTensor(holder, arena.base, TensorType([size], "uint8"), step)]
 
     def _invoke(self, call: Call) -> Invoke:
-        kernel, where = self.compiler.kernel(call), _where(call)
-        self._require_known(kernel.lowered.sizes, where)
+        (kernel, sizes), where = self.compiler.kernel(call), _where(call)
+        self._require_known(sizes, where)
         args, addresses = dict(zip(kernel.inputs, call.args, strict=True)), [self._addresses[call]]
         for tensor in kernel.lowered.tensors:
             if tensor in args:
@@ -304,7 +305,7 @@ class _Planner:
             addresses.append(self.constants.add((tensor, *sources.values()), tensor, derive))
         traffic = sum(map(_bytes, kernel.lowered.tensors), _bytes(call))
         step = Step(where, kernel.name, kernel.flops, traffic if isinstance(traffic, int) else 0)
-        return Invoke(addresses, kernel.lowered.sizes, step)
+        return Invoke(addresses, sizes, step)
 
     def _run_command(self, node: Command) -> None:
         given, step = node.attrs, self._step(node)

@@ -15,7 +15,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ import numpy as np
 from tvm.error import ShapeError
 from tvm.ir import scalar
 from tvm.ir import type as types
+from tvm.ir.arith import canonical, solved
 from tvm.ir.base import dependency_order
 from tvm.ir.guards import Guard, collect_guards, require
 from tvm.ir.scalar import PrimExpr, Size
@@ -95,9 +96,11 @@ def _spelled_out(tensor: Tensor, known: Mapping[Tensor, np.ndarray]) -> Expr:
 
 
 def _is_exact(call: Call) -> bool:
-    """Whether scalar code gives the bits that a kernel would: it moves values or is on integers."""
+    """Whether scalar code gives the bits that a kernel would: no two roundings could fuse."""
     floats = any(scalar.is_float(each.dtype) for each in (call, *flatten(call.args)))
-    return not floats or call.op.is_reshape or call.name in ("concatenate", "take", "cast")
+    return (
+        not floats or call.op.is_reshape or call.name in ("concatenate", "take", "cast", "multiply")
+    )
 
 
 def _tracked(call: Call, known_of: Callable[[Expr], np.ndarray | None]) -> Expr | None:
@@ -122,6 +125,17 @@ def _tracked(call: Call, known_of: Callable[[Expr], np.ndarray | None]) -> Expr 
     return Tuple(results) if isinstance(instance.result, list) else results[0]
 
 
+def _viewed(node: Expr, merged: Mapping[scalar.Var, PrimExpr]) -> Expr:
+    """`node` with the variables in its shape replaced by sizes that are known to equal them."""
+    if isinstance(node, Tuple):
+        return rebuilt(node, {field: _viewed(field, merged) for field in node.fields})
+    if not isinstance(kind := node.checked_type, TensorType) or kind.is_static:
+        return node
+    shape = (scalar.substitute(scalar.as_expr(size), merged) for size in kind.shape)
+    view = TensorType(shape, kind.dtype)
+    return node if view == kind else Command(Action.VIEW, [node], view)
+
+
 def _operands(node: Expr) -> Sequence[Expr]:
     """Branches and functions are analysed by themselves: their guards hold only inside them."""
     is_plain = isinstance(node, Tuple | TupleGetItem | Command) or getattr(node, "name", None)
@@ -133,11 +147,14 @@ class ShapeAnalysis:
 
     `steps` are the commands, in order. Each binds the new variables in its type or in `into`.
     `definitions` name the sizes that follow from values, so that later formulas stay short.
+    `merged` has the variables that a guard makes equal to other sizes, which then take their place.
+    That is sound only for a whole lowered function, whose `guards` are all checked.
     """
 
-    def __init__(self, guards: Mapping[PrimExpr, tuple[Guard, str]] = {}) -> None:
-        self.guards = dict(guards)
+    def __init__(self, guards: Mapping[PrimExpr, tuple[Guard, str]] | None = None) -> None:
+        self.guards, self._merges = dict(guards or {}), guards is not None
         self.definitions: dict[PrimExpr, scalar.Var] = {}
+        self.merged: dict[scalar.Var, PrimExpr] = {}
         self.steps: list[Expr] = []
         self._done: dict[Expr, Expr] = {}
         self._values: dict[Expr, np.ndarray] = {}
@@ -201,11 +218,29 @@ class ShapeAnalysis:
         ]
         if any(map(operator.is_not, args, call.args)):
             call = _static_form(call.with_attrs(args))
-        for guard in instantiate(call).guards:
-            self.guards.setdefault(guard.condition, (guard, location(call)))
+        call = self._guarded(call)
         result = fold(call)
         result = _tracked(call, elements) if result is None else result
         return self._with_named_sizes(call) if result is None else result
+
+    def _guarded(self, call: Call) -> Call:
+        while True:
+            if self.merged:
+                args = {arg: _viewed(arg, self.merged) for arg in call.args}
+                call = rebuilt(call, args)  # type: ignore[assignment]
+            known = len(self.merged)
+            for guard in instantiate(call).guards:
+                self.guards.setdefault(guard.condition, (guard, location(call)))
+                if self._merges and (
+                    solution := solved(scalar.substitute(guard.condition, self.merged))
+                ):
+                    older = self.merged.items()
+                    self.merged = {
+                        v: canonical(scalar.substitute(size, solution)) for v, size in older
+                    }
+                    self.merged |= solution
+            if len(self.merged) == known:
+                return call
 
     def _as_values(self, node: Expr) -> Expr:
         if elements(node) is not None:
@@ -286,21 +321,6 @@ def DynamicToStatic() -> Pass:
     return graph_pass("DynamicToStatic", 2, lambda body: rewrite(body, ShapeAnalysis().simplified))
 
 
-def _equal_sizes(conditions: Iterable[PrimExpr]) -> dict[scalar.Var, Size]:
-    """For each variable that must equal a number or an older variable, that other size."""
-    merged: dict[scalar.Var, Size] = {}
-    for condition in conditions:
-        match scalar.substitute(condition, merged):
-            case scalar.Apply(
-                "eq", (scalar.Var() | scalar.Const(), scalar.Var() | scalar.Const()) as pair
-            ):
-                old, new = sorted(pair, key=lambda size: getattr(size, "serial", -1))
-                if isinstance(new, scalar.Var) and new is not old:
-                    merged = {v: old if size is new else size for v, size in merged.items()}
-                    merged[new] = old
-    return merged
-
-
 def _analysed(function: Function) -> Function:
     """Where operators need sizes of parameters to be equal, a second sweep uses one for both."""
     earlier = {guard.condition: (guard, at) for guard, at in function.attrs.get("guards", ())}
@@ -309,13 +329,16 @@ def _analysed(function: Function) -> Function:
     body = analysis.resolve(function.body)
     tensors = [param for param in params if isinstance(param.checked_type, TensorType)]
     given = {size for param in tensors for size in param.shape if isinstance(size, scalar.Var)}
-    at_entry = {test: each for test, each in analysis.guards.items() if test.variables <= given}
-    if merged := _equal_sizes(at_entry):
+    at_entry = {
+        test: (guard, where)
+        for test, (guard, where) in analysis.guards.items()
+        if all(each.variables <= given for each in (test, *guard.sizes))
+    }
+    merged = {v: size for v, size in analysis.merged.items() if {v} | size.variables <= given}
+    if merged:
         analysis = ShapeAnalysis(earlier | at_entry)
         for old, param in zip(function.params, params, strict=True):
-            kind = types.map_sizes(param.checked_type, lambda size: merged.get(size, size))
-            is_changed = isinstance(kind, TensorType) and kind != param.checked_type
-            analysis.assume(old, Command(Action.VIEW, [param], kind) if is_changed else param)
+            analysis.assume(old, _viewed(param, merged))
         body = analysis.resolve(function.body)
     found = {
         "guards": tuple(analysis.guards.values()),

@@ -75,8 +75,7 @@ class Kernel(Builder):
 
     def is_constant(self, tensor: Tensor) -> bool:
         return all(
-            t in self.constants
-            or (isinstance(t, Computed) and all(isinstance(n, int) for n in t.shape))
+            t in self.constants or (isinstance(t, Computed) and t.is_static)
             for t in dependencies([tensor])
         )
 
