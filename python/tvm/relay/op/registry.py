@@ -65,6 +65,10 @@ def is_registered(op_name: str) -> bool:
     return op_name in _operators
 
 
+def operator_names() -> list[str]:
+    return sorted(_operators)
+
+
 def get(op_name: str) -> Op:
     if not is_registered(op_name):
         raise UnsupportedError(f"there is no operator {op_name}")
@@ -162,7 +166,7 @@ def _argument(value: Expr | Sequence[Expr]) -> Expr:
 
 
 def numbers_as_constants(*names: str) -> Callable[[dict[str, Any]], None]:
-    """A `normalize` for arguments that may be given as Python numbers, which keep all their bits."""
+    """A `normalize` for arguments that may be Python numbers, which keep all their bits."""
 
     def normalize(given: dict[str, Any]) -> None:
         for name in names:

@@ -79,7 +79,7 @@ class _Converter:
 
     def _convert(self, call: Call, key: str) -> Expr | None:
         layout, wanted = call.attrs[key], channels_last(call.ndim - 2)
-        if layout == wanted:
+        if layout == wanted or not layout.isalpha():  # NCHW4c is packed.
             return None
         data = transposed(call.args[0], [layout.index(letter) for letter in wanted])
         changes = {key: wanted} | ({"out_layout": ""} if "out_layout" in call.attrs else {})

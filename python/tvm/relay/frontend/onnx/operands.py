@@ -88,7 +88,7 @@ def vector(value: Expr) -> Expr:
 
 def entry(values: Expr, position: int) -> Expr:
     """values[position : position + 1]"""
-    return op.strided_slice(values, [position], [position + 1])
+    return op.take(values, integers([position]), 0)
 
 
 def spread(values: Expr, axes: Expr, rank: int, default: int) -> Expr:
