@@ -152,3 +152,11 @@ def test_relay_operator(
     module = load(relay.Function([x], build(x)))
     module.run(x=data)
     assert_close(module.get_output(0).numpy(), *onnxruntime_results(*twin.build()))
+
+
+def test_a_resize_whose_result_leaves_the_model_keeps_the_width_last() -> None:
+    x = relay.var("x", shape=X.shape)
+    features = relay.nn.conv2d(x, relay.const(floats(4, 3, 1, 1)))
+    mod, _ = relay.optimize(relay.Function([x], relay.image.resize2d(features, (9, 9))), "llvm")
+    (line,) = (line for line in str(mod).splitlines() if "resize2d" in line)
+    assert "NHWC" not in line

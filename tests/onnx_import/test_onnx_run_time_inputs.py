@@ -53,6 +53,7 @@ ROWS = {
     "one-hot-9": node("OneHot", ints(4, low=0), np.array(5), real(2, 3), opset=9),
     "sum": node("ReduceSum", X, whole(-1, 0), keepdims=0),
     "mean": node("ReduceMean", X, whole(1)),
+    "l2-of-a-vector": node("ReduceL2", floats(9), whole(0)),
     "log-sum-exp": node("ReduceLogSumExp", X, whole(2, 1), keepdims=0),
     "max-of-nothing": node("ReduceMax", floats(2, 0, 3), whole(1)),
     "no-axes": node("ReduceL1", X, whole(), noop_with_empty_axes=1),

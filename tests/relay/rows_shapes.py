@@ -88,7 +88,7 @@ ROWS = [
     row("broadcast_to", np.broadcast_to, floats(1, 3), Value([0, 3])),
     row("concatenate", np.concatenate, [X, floats(3, 0, 19), floats(3, 2, 19)], 1),
     row("stack", np.stack, [X, -X], -1),
-    row("tile", np.tile, floats(2, 3), Value([2, 1, 3])),
+    row("tile", np.tile, floats(2, 3), Value([2, 1, 3], "float32")),
     row("tile", np.tile, floats(2, 3), Value([0])),
     row("tile", np.tile, EMPTY, Value([1, 2, 2])),
     row("repeat", np.repeat, X, 2, -1),

@@ -31,7 +31,7 @@ def normalize_axis(axis: Index, rank: int) -> Index:
 
 
 def normalize_axes(axes: Index | Sequence[Index], rank: int) -> list[Index]:
-    result = [normalize_axis(axis, rank) for axis in as_list(axes)]
+    result = [normalize_axis(axis, rank) for axis in whole_numbers(axes)]
     for a, b in itertools.combinations(result, 2):
         require(a != b, "each axis at most once", got=axes)
     return result
@@ -40,6 +40,13 @@ def normalize_axes(axes: Index | Sequence[Index], rank: int) -> list[Index]:
 def as_list(values: Any) -> list[Any]:
     """An attribute that may be one number or several."""
     return list(values) if isinstance(values, Iterable) else [values]
+
+
+def whole_numbers(values: Any) -> list[Any]:
+    """Sizes or axes as a list of indices, whatever the type of the tensor that they came in."""
+    is_flat = not any(isinstance(value, Sequence) for value in as_list(values))
+    require(is_flat, "a number or a vector of them", got=values)
+    return list(map(simplify, as_list(values)))
 
 
 def single(value: Any, name: str) -> Any:
@@ -57,7 +64,7 @@ def is_from_data(*values: Operand) -> bool:
 
 def checked_sizes(sizes: Size | Sequence[Size], noun: str = "sizes") -> list[Size]:
     """`sizes`, guarded, and in a form from which later proofs can see that none is negative."""
-    given = list(map(simplify, as_list(sizes)))
+    given = whole_numbers(sizes)
     for size in given:
         require(size >= 0, "{} of zero or more", noun, got=given)
     if is_from_data(*given):  # In floating point, where the product cannot wrap around.

@@ -35,6 +35,7 @@ from tvm.topi.checks import (
     require_rank,
     require_same_dtype,
     single,
+    whole_numbers,
 )
 from tvm.topi.elementwise import broadcast_indices
 
@@ -76,7 +77,7 @@ def _is_plain_size(code: PrimExpr) -> bool:
 
 def _decode_shape(data: Tensor, newshape: Sequence[Size], allowzero: bool) -> list[Size]:
     """Expand the codes 0, -2, -3 and -4, leaving -1."""
-    rest, codes, shape = list(data.shape), list(map(simplify, newshape)), list[Size]()
+    rest, codes, shape = list(data.shape), list(newshape), list[Size]()
     while codes:
         code = codes.pop(0)
         if not isinstance(code, int):
@@ -116,7 +117,7 @@ def _quotient(above: Sequence[Size], below: Sequence[Size]) -> Size:
 
 
 def reshape(data: Tensor, newshape: Sequence[Size] | Size, allowzero: bool = False) -> Tensor:
-    codes = _decode_shape(data, as_list(newshape), allowzero)
+    codes = _decode_shape(data, whole_numbers(newshape), allowzero)
     inferred = [
         canonical(as_expr((isinstance(n, int) or not _is_plain_size(n)) and n == -1)) for n in codes
     ]
@@ -183,7 +184,7 @@ def unsqueeze(data: Tensor, axes: Size | Sequence[Size]) -> Tensor:
 
 def expand_dims(data: Tensor, axis: Size, num_newaxis: int = 1) -> Tensor:
     require(num_newaxis >= 0, "zero or more new axes", got=num_newaxis)
-    first: Size = normalize_axis(single(axis, "axis"), data.ndim + 1)
+    first: Size = normalize_axis(simplify(single(axis, "axis")), data.ndim + 1)
     return unsqueeze(data, [first + n for n in range(num_newaxis)])
 
 

@@ -29,6 +29,7 @@ from tvm.topi.checks import (
     replaced,
     require_choice,
     require_rank,
+    whole_numbers,
 )
 
 BEYOND_ANY_SIZE = 1 << 62
@@ -51,10 +52,7 @@ def strided_slice(
     axes: Sequence[int] | None = None,
     slice_mode: str = "end",
 ) -> Tensor:
-    are_lists = all(
-        isinstance(x, Sequence) for x in (begin, end, () if strides is None else strides)
-    )
-    require(are_lists, "vectors for begin, end and strides", got=[begin, end, strides])
+    begin, end, strides = map(whole_numbers, (begin, end, () if strides is None else strides))
     require_choice("slice_mode", slice_mode, "end", "size")
     sliced = normalize_axes(range(max(len(begin), len(end))) if axes is None else axes, data.ndim)
     shape, starts, steps = (
@@ -64,25 +62,27 @@ def strided_slice(
     )
     for n, axis in enumerate(sliced):
         size = data.shape[axis]
-        step = simplify(strides[n]) if strides and n < len(strides) and slice_mode == "end" else 1
+        step = strides[n] if n < len(strides) and slice_mode == "end" else 1
         require(step != 0, "strides other than 0", got=strides)
         step, rises = simplify(maximum(minimum(step, MAX_ELEMENTS), -MAX_ELEMENTS)), step > 0
         far = select(rises, BEYOND_ANY_SIZE, -BEYOND_ANY_SIZE)
         limits = select(rises, 0, -1), select(rises, size, size - 1)
         first = _bound(begin[n] if n < len(begin) else -far, size, *limits)
-        last = simplify(end[n] if n < len(end) else far)
+        last = end[n] if n < len(end) else far
         if slice_mode == "size":
             last = select(last < 0, size, first + minimum(last, size))
         span = _bound(last, size, *limits) - first
         count = ceil_div(select(rises, span, -span), maximum(select(rises, step, -step), 1))
         shape[axis], starts[axis], steps[axis] = simplify(maximum(count, 0)), first, step
-    return compute(
-        shape,
-        lambda *i: data[
-            [start + index * step for start, index, step in zip(starts, i, steps, strict=True)]
-        ],
-        "slice",
-    )
+
+    def element(*i: Size) -> PrimExpr:
+        source = [start + index * step for start, index, step in zip(starts, i, steps, strict=True)]
+        if not steps or isinstance(steps[-1], int):
+            return data[source]
+        # A stride that turns out to be 1 can load whole vectors.
+        return if_then_else(steps[-1] == 1, data[[*source[:-1], starts[-1] + i[-1]]], data[source])
+
+    return compute(shape, element, "slice")
 
 
 def split(data: Tensor, indices_or_sections: int | Sequence[int], axis: int) -> list[Tensor]:
@@ -145,7 +145,7 @@ def pad(
     require_rank(pad_value, 0)
     are_pairs = all(len(as_list(pair)) == 2 for pair in as_list(pad_width))
     require(are_pairs, "a (before, after) pair for each axis", got=pad_width)
-    pad_width = [list(map(simplify, pair)) for pair in pad_width]
+    pad_width = list(map(whole_numbers, pad_width))
     shape = _padded_shape(data, pad_width)
     if pad_mode == "constant":
         return pad_constant(data, pad_width, pad_value[()])

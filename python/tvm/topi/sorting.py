@@ -97,7 +97,7 @@ def sort(data: Tensor, axis: int, is_ascend: bool) -> Tensor:
 
 
 def argtopk(data: Tensor, k: Size, axis: int, is_ascend: bool, allowzero: bool) -> Tensor:
-    axis, k = normalize_axis(axis, data.ndim), single(k, "k")
+    axis, k = normalize_axis(axis, data.ndim), simplify(single(k, "k"))
     (count,) = checked_sizes(k if allowzero else select(k < 1, data.shape[axis], k))
     require(count <= data.shape[axis], "at least {} elements on axis {}", k, axis, got=data)
     return _order(data, axis, count, is_ascend, INDEX)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tvm.ir.guards import require
 from tvm.ir.scalar import is_float
 from tvm.relay import op
-from tvm.relay.expr import Constant, Expr
+from tvm.relay.expr import Constant, Expr, If
 from tvm.relay.frontend.onnx.operands import (
     Static,
     given,
@@ -59,6 +60,22 @@ def reduce_by_attribute(
     return reducer(x, axes or None, bool(keepdims))
 
 
+def _reduce_at_run_time(reducer: Reducer, x: Expr, axes: Expr) -> Expr:
+    """Each axis becomes two, one of size 1, so that the second of each pair is the one to reduce.
+
+    Vectors run along the last axis, so that one stays whole, and has a branch for each case.
+    """
+    require(x.ndim > 0, "an axis to reduce", got=x)
+    sizes, one, last = sizes_of(x), integers(1), 2 * x.ndim - 2
+    is_kept = op.equal(spread(op.ones_like(axes), axes, x.ndim, 0), integers(0))
+    kept, summed = op.where(is_kept, sizes, one), op.where(is_kept, one, sizes)
+    pairs = op.strided_slice(vector(op.stack([kept, summed], 1)), [0], [last])
+    y, seconds = reshaped(x, pairs, sizes_of(x, -1)), range(1, last, 2)
+    y = op.expand_dims(y, -1)  # Without it, a vector would have no axis to name.
+    across, along = (reducer(y, [*seconds, *rest], True) for rest in ([last + 1], [last, last + 1]))
+    return reshaped(If(op.take(is_kept, integers(x.ndim - 1), 0), across, along), kept)
+
+
 def reduce_by_input(
     reducer: Reducer,
     x: Expr,
@@ -72,13 +89,8 @@ def reduce_by_input(
         return reducer(op.expand_dims(x, 0), [0], False)
     if axes is None or isinstance(axes, Constant):
         return reducer(x, known(axes, "axes") if axes else None, bool(keepdims))
-    # Each axis becomes two, one of size 1, so that the second of each pair is the one to reduce.
-    axes, sizes, one = vector(axes), sizes_of(x), integers(1)
-    is_kept = op.equal(spread(op.ones_like(axes), axes, x.ndim, 0), integers(0))
-    kept, summed = op.where(is_kept, sizes, one), op.where(is_kept, one, sizes)
-    pairs = reshaped(x, vector(op.stack([kept, summed], 1)))
-    result = reducer(pairs, range(1, pairs.ndim, 2), False)
-    return result if keepdims else op.squeeze(result, axes)
+    result = _reduce_at_run_time(reducer, x, vector(axes))
+    return result if keepdims else op.squeeze(result, vector(axes))
 
 
 def arg_extreme(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from tvm.relay.expr import Expr, TupleWrapper, const
-from tvm.relay.op.registry import OpPattern, operator
+from tvm.relay.expr import Expr, TupleWrapper
+from tvm.relay.op.registry import OpPattern, numbers_as_constants, operator
 from tvm.topi import elementwise, image, linalg, normalization, shape, slicing
 from tvm.topi import matmul as products
 
@@ -205,12 +204,7 @@ def upsampling3d(
     """Resize to round(size * scale), by "nearest_neighbor" or "trilinear"."""
 
 
-def _pad_value(given: dict[str, Any]) -> None:
-    if not isinstance(value := given["pad_value"], Expr):
-        given["pad_value"] = const(value, "float64" if isinstance(value, float) else "int64")
-
-
-@_layer(slicing.pad, OpPattern.INJECTIVE, normalize=_pad_value)
+@_layer(slicing.pad, OpPattern.INJECTIVE, normalize=numbers_as_constants("pad_value"))
 def pad(
     data: Expr,
     pad_width: Sequence[Sequence[int]] | Expr,
