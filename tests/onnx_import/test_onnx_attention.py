@@ -32,6 +32,17 @@ MASK = np.int32([[1, 1, 0], [0, 1, 1]])
 IDS, TABLES = ints(2, 3, low=0, high=7, dtype="int32"), (weight(7, 16), weight(5, 16))
 NORM = weight(16), weight(16, seed=2)
 
+
+def grouped(tokens: int, last: np.ndarray, total: int, *others, **attributes):
+    """GroupQueryAttention with a cache of four tokens."""
+    q, k, v = (floats(len(last), tokens, size, seed=n) for n, size in enumerate([64, 32, 32]))
+    caches = (floats(len(last), 2, 4, 16, seed=seed) for seed in (1, 2))
+    operands = q, k, v, *caches, last, np.array(total, "int32"), *others
+    return vendor(
+        "GroupQueryAttention", *operands, num_heads=4, kv_num_heads=2, outputs=3, **attributes
+    )
+
+
 ROWS = {
     "past-and-groups": node(
         "Attention",
@@ -90,6 +101,15 @@ ROWS = {
         unidirectional=1,
         outputs=3,
     ),
+    "causal-cross": vendor("MultiHeadAttention", X, LONG, LONG, num_heads=2, unidirectional=1),
+    "one-query": vendor("MultiHeadAttention", X[:, :1], Y, Y, num_heads=2, unidirectional=1),
+    "step-positions": grouped(1, np.int32([4, 4]), 5, *ANGLES, np.array([[7], [1]]), do_rotary=1),
+    "prompt-positions": grouped(
+        4, np.int32([3]), 4, *ANGLES, np.array([[7, 1, 2, 3]]), do_rotary=1
+    ),
+    "sink-and-bias": grouped(2, np.int32([5]), 6, None, None, None, floats(1, 4, 2, 6), weight(4)),
+    "norms": grouped(1, np.int32([4]), 5, *[None] * 7, *NORM),
+    "both-ways": grouped(2, np.int32([5]), 6, causal=0),
     "masked": vendor(
         "MultiHeadAttention", X, Y, X, None, MASK, num_heads=4, mask_filter_value=-2.0
     ),
@@ -125,6 +145,19 @@ ROWS = {
 @table(ROWS)
 def test_node(row, dynamic: bool) -> None:
     row.check(dynamic)
+
+
+def test_samples_have_their_own_lengths_in_a_cache() -> None:
+    model, feed = grouped(1, np.int32([4, 2]), 5, *ANGLES, do_rotary=1).build()
+    del model.graph.output[1:]  # What a cache holds past a sample's length is not specified.
+    assert_matches_onnxruntime(model, feed)
+
+
+def test_multi_head_attention_gives_its_scores() -> None:
+    operands = X, Y, X, None, None, floats(1, 1, 3, 7), PAST, OLD
+    model, feed = vendor("MultiHeadAttention", *operands, num_heads=2, outputs=4).build()
+    model.graph.output[3].type.tensor_type.elem_type = 1  # ONNX Runtime cannot infer it.
+    assert_matches_onnxruntime(model, feed)
 
 
 def test_skip_layer_norm_gives_its_sum() -> None:

@@ -35,6 +35,7 @@ ROWS = {
     "reverse": node("ReverseSequence", LINE, np.array([2, 1, 2])),
     "eye": node("EyeLike", X, k=-1, dtype=7),
     "hardmax-ties": node("Hardmax", ints(4, 6, low=0, high=2).astype("f"), axis=0),
+    "hardmax-empty": node("Hardmax", floats(2, 0)),
     "hardmax-opset-11": node("Hardmax", LINE, opset=11),
     "shift": node(
         "BitShift",

@@ -17,7 +17,7 @@ from onnx_models import (
 from tvm.error import ShapeError
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
-LENGTHS = np.array([5, 1, 3], "int32")
+LENGTHS = np.array([5, 0, 3], "int32")
 
 
 def layer(kind, hidden, batch=3, inputs="b", dtype="float32", **attributes):

@@ -18,8 +18,9 @@ from tvm.runtime.abi import Context
 from tvm.te.tensor import compute
 from tvm.tir.stmt import CONTEXT, Buffer, ForKind, Store, load
 from tvm.topi.cpu.arithmetic import Arithmetic
+from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import PARALLEL_CYCLES, Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Tiling, estimate, multiply
+from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Tiling, multiply
 from tvm.topi.indexing import bounded
 from tvm.topi.recurrent import Activation, Recurrence, Stage, Step
 
@@ -98,10 +99,14 @@ class _Writer:
                 k.store(self.memory[name], [0, direction, row, unit], value)
 
     def finish(self) -> None:
+        """As in ONNX Runtime, a sample that is all padding ends with zeros."""
         with self._each_state() as (row, direction, unit):
+            is_empty = (self.lengths[row] == 0) & (self.steps > 0)
             for n, name in enumerate(self.layer.cell.states):
                 value = self.memory[name][self._place(name, self.steps, direction, row, unit)]
-                self.k.store(self.out, [self.steps + n, row, direction, unit], value)
+                self.k.store(
+                    self.out, [self.steps + n, row, direction, unit], select(is_empty, 0, value)
+                )
 
     @contextmanager
     def _shared_blocks(self, stage: Stage, step: Size, directions: Size) -> Iterator[list[Size]]:

@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from tvm.error import ModelError, OpAttributeUnImplemented
-from tvm.ir.type import TensorType
+from tvm.error import ModelError, OpAttributeUnImplemented, TVMError, UnsupportedError
 from tvm.relay.expr import Expr
 from tvm.relay.frontend.onnx.loading import all_nodes
 from tvm.relay.frontend.onnx.registry import STANDARD_DOMAINS
@@ -36,10 +35,8 @@ def _version(schema: onnx.defs.OpSchema) -> int:
 def _type(value: Expr | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    if not isinstance(kind := value.checked_type, TensorType):  # Only SequenceMap takes others.
-        return onnx.helper.make_sequence_type_proto(onnx.TypeProto())
-    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind.dtype))
-    shape = [size if isinstance(size, int) else None for size in kind.shape]
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
+    shape = [size if isinstance(size, int) else None for size in value.shape]
     return onnx.helper.make_tensor_type_proto(code, shape)
 
 
@@ -56,7 +53,7 @@ def _definition(
         )
     function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     if not function.node:
-        raise ModelError("onnx has no definition for these attributes and input types")
+        raise UnsupportedError("onnx has no definition for these attributes and input shapes")
     return function
 
 
@@ -91,6 +88,8 @@ def expanded(
             functions=[function],
         )
         nodes = onnx.inliner.inline_local_functions(model).graph.node
+    except TVMError:
+        raise
     except (
         RuntimeError,
         onnx.checker.ValidationError,

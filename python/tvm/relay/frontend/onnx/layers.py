@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -73,7 +74,9 @@ def determinant(x: Expr) -> Expr:
 def _hardmax(x: Expr, axis: int) -> Expr:
     axis = normalize_axis(axis, x.ndim)
     depth = scalar(sizes_of(x, axis, axis + 1))
-    return op.one_hot(op.argmax(x, axis), like(1, x), like(0, x), depth, axis, x.dtype)
+    widths = [(0, int(n == axis)) for n in range(x.ndim)]  # So that an empty axis has a maximum.
+    best = op.argmax(op.nn.pad(x, widths, -math.inf), axis)
+    return op.one_hot(best, like(1, x), like(0, x), depth, axis, x.dtype)
 
 
 def softmax_of_rows(normalize: Callable[..., Expr], x: Expr, *, axis: int = 1) -> Expr:

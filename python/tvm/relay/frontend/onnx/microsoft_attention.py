@@ -162,10 +162,9 @@ def multi_head_attention(
     if past_key is not None and past_value is not None:
         k, v = op.concatenate([past_key, k], 2), op.concatenate([past_value, v], 2)
         offset = length(past_key)
-    # As in ONNX Runtime, a lone query sees every key.
-    offset = (
-        op.where(op.equal(length(q), integers(1)), length(k), offset) if unidirectional else offset
-    )
+    if unidirectional:  # As in ONNX Runtime, the last query sees every key, however many there are.
+        is_last = op.equal(op.expand_dims(positions(q), 1), length(q) - integers(1))
+        offset = op.where(is_last, length(k), offset)
     options = bool(unidirectional), offset, scale, mask_filter_value
     y, scores = _attend(Heads(q, k, v), mask, attention_bias, *options)
     return [y.astype(query.dtype), k, v, scores.astype(query.dtype)]
@@ -283,7 +282,9 @@ def group_query_attention(
     is_prompt = op.equal(total, length(q))  # Then shorter samples are padded at their ends.
     starts = op.where(is_prompt, integers(0), ends - length(q))
     if do_rotary and cos is not None and sin is not None:
-        places = op.expand_dims(starts, 1) + positions(q) if position_ids is None else position_ids
+        places = op.expand_dims(starts, 1) + positions(q)
+        if position_ids is not None:  # A prompt counts on from the first of them.
+            places = op.where(is_prompt, op.take(position_ids, integers(0)) + places, position_ids)
         q, k = (_rotated(x, places, cos, sin, rotary_interleaved, analysis) for x in (q, k))
     present = [_cached(past_key, k, starts, total), _cached(past_value, v, starts, total)]
 

@@ -102,7 +102,7 @@ def conv(
     sizes = kernel_shape or [fixed(size, "the kernel") for size in w.shape[2:]]
     window = make_window(sizes, strides or 1, dilations or 1, 0)
     x, padding = _padded(x, window, auto_pad, pads, like(0, x), analysis)
-    channels = fixed(w.shape[0], "the kernel")
+    channels = w.shape[0] if isinstance(w.shape[0], int) else None
     y = build(x, w, strides or 1, padding, dilations or 1, group, channels, sizes)
     return y if b is None else op.nn.bias_add(y, b)
 
