@@ -34,6 +34,18 @@ class ModelError(TVMError, ValueError):
     """A model file or graph that breaks its format's rules."""
 
 
+class DiagnosticError(ModelError):
+    """Text that does not parse. `line` and `column` count from 1."""
+
+    def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(message)
+        self.line, self.column = line, column
+
+
+class UnknownOptionError(TVMError, AttributeError):
+    """A key that `PassContext` does not take in its `config`."""
+
+
 class PackageError(TVMError):
     """A saved model that cannot be read, or cannot run on this machine."""
 

@@ -28,7 +28,8 @@ def test_the_context_chooses_passes(options, expected):
     )
     with PassContext(**options, instruments=[instrument]):
         Sequential([passes[0], Sequential(passes[1:])])(module(X))
-    assert before == after == list(expected)
+    assert [name for name in before if name != "sequential"] == list(expected)
+    assert sorted(before) == sorted(after)
 
 
 def test_contexts_nest_and_unwind_on_error():

@@ -1,16 +1,18 @@
 """What every IR shares: scalar expressions and their algebra, types, modules and passes."""
 
 from tvm._lazy import lazy_names
-from tvm.ir import transform
+from tvm.ir import instrument, transform
 from tvm.ir.base import (
     Attrs,
     Node,
     SourceName,
     Span,
     assert_structural_equal,
+    make_node,
     structural_equal,
     structural_hash,
 )
+from tvm.ir.base import Attrs as DictAttrs
 from tvm.ir.module import IRModule
 from tvm.ir.scalar import PrimExpr
 from tvm.ir.type import (

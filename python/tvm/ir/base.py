@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
+from tvm.error import UnsupportedError
 from tvm.ir import scalar
 
 T = TypeVar("T")
@@ -77,13 +78,26 @@ def dependency_order(
             stack.extend((child, False) for child in reversed(children(node)))
 
 
+class Integer(int):
+    """A fixed size or a whole attribute, with the members that TVM programs read on those."""
+
+    __slots__ = ()
+    dtype = scalar.INDEX
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
 def _freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(map(_freeze, value))
     if isinstance(value, scalar.Const):
-        return value.value
+        value = value.value
+    if type(value) is int:
+        return Integer(value)
     is_numpy_type = isinstance(value, type) and issubclass(value, np.generic)
     return np.dtype(value).name if is_numpy_type or isinstance(value, np.dtype) else value
 
@@ -120,6 +134,22 @@ class Attrs(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self._values)
+
+    def get_int(self, key: str) -> int:
+        return int(self[key])
+
+    def get_int_tuple(self, key: str) -> tuple[int, ...]:
+        return tuple(map(int, self[key]))
+
+    def get_str(self, key: str) -> str:
+        return str(self[key])
+
+
+def make_node(type_key: str, **fields: Any) -> Attrs:
+    """Attributes, given one of TVM's names for them such as "relay.attrs.ReduceAttrs"."""
+    if not type_key.endswith("Attrs"):
+        raise UnsupportedError(f"make_node makes only attributes, not {type_key}")
+    return Attrs(fields)
 
 
 def _tokens(root: Any, map_free_vars: bool, sizes: list[scalar.Var]) -> Iterator[Hashable]:

@@ -10,7 +10,7 @@ import attrs
 
 from tvm.error import ShapeError
 from tvm.ir.arith import simplify
-from tvm.ir.base import Binder, Node
+from tvm.ir.base import Binder, Integer, Node
 from tvm.ir.scalar import Size
 from tvm.runtime.dtype import dtype_name
 
@@ -43,7 +43,7 @@ def _dimensions(shape: Iterable[Size | Any]) -> tuple[typing.Any, ...]:
     sizes = tuple(size if isinstance(size, Any) else simplify(size) for size in shape)
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ShapeError("sizes of zero or more", str(list(sizes)))
-    return sizes
+    return tuple(Integer(size) if isinstance(size, int) else size for size in sizes)
 
 
 @attrs.frozen(repr=False, cache_hash=True)
@@ -61,7 +61,7 @@ class TensorType(Type):
     def concrete_shape(self) -> tuple[int, ...]:
         if not self.is_static:
             raise ShapeError("a fixed shape", str(self))
-        return self.shape
+        return tuple(map(int, self.shape))
 
     def __repr__(self) -> str:
         sizes = ", ".join(map(str, self.shape))

@@ -50,9 +50,11 @@ from tvm.relay.expr import (
     const,
     var,
 )
+from tvm.relay.expr_functor import ExprFunctor, ExprMutator, ExprVisitor
 from tvm.relay.op import image, nn, random, vision
 from tvm.relay.prelude import Prelude
 from tvm.relay.scope_builder import ScopeBuilder
+from tvm.runtime.params import load_param_dict, save_param_dict
 
 # Every operator's builder is also a name here.
 globals().update({name: value for name, value in vars(op).items() if op.is_registered(name)})

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import attrs
 import numpy as np
 
 from tvm.error import DTypeError, InputError, ModelError, ShapeError, UnsupportedError
 from tvm.ir.module import IRModule
-from tvm.ir.transform import Sequential
+from tvm.ir.transform import PassContext
 from tvm.ir.type import TensorType, compatible
 from tvm.relay import transform
 from tvm.relay.analysis import bind, mentioned_functions
@@ -44,6 +45,9 @@ GRAPH_PASSES = [
     transform.EliminateCommonSubexpr(),
     transform.FuseOps(),  # Last: the passes above do not look inside groups.
 ]
+# A `Sequential` of the user's follows TVM's levels. A build optimizes fully from level 2 on.
+BUILD_LEVELS = {"SimplifyExpr": 1}
+FULL_LEVEL = 2
 REQUIRED_PASSES = ("DefuseOps", "LowerControlFlow", "SymbolicShapes", "FuseOps")
 
 
@@ -87,7 +91,11 @@ def optimize(
         mod = transform.RemoveUnusedFunctions(mod.attrs.get("entries"))(mod)
     result = _with_params(mod, params or {})
     for step in GRAPH_PASSES:
-        result = step(result) if step.info.name in REQUIRED_PASSES else Sequential([step])(result)
+        level = BUILD_LEVELS.get(step.info.name, min(step.info.opt_level, FULL_LEVEL))
+        if step.info.name in REQUIRED_PASSES:
+            result = step.run_regardless(result)
+        elif PassContext.current().enables(attrs.evolve(step.info, opt_level=level)):
+            result = step(result)
     return result, {}
 
 

@@ -37,7 +37,8 @@ from tvm.relay.expr import (
     TupleGetItem,
     Var,
 )
-from tvm.relay.semantics import definition, instantiate, location
+from tvm.relay.implied_types import implied_types
+from tvm.relay.semantics import blaming, definition, instantiate, location
 from tvm.relay.unification import Unifier, is_complete, widened
 
 
@@ -68,7 +69,7 @@ def _known(node: Expr) -> Type:
 class _Inference(Unifier):
     def __init__(self, nodes: Sequence[Expr], functions: Mapping[str, Function]) -> None:
         super().__init__()
-        self.nodes, self.functions = nodes, functions
+        self.nodes, self.functions, self.own = nodes, functions, set(nodes)
         self.binder = {var: node for node in nodes for var in node.binders}
         self.waiting: list[Expr] = []  # Nodes that need more of their arguments' types.
 
@@ -104,6 +105,10 @@ class _Inference(Unifier):
         if var.type_annotation:
             return var.type_annotation
         match binder:
+            case Function() if (
+                var.known_type and is_complete(var.known_type) and var not in self.own
+            ):
+                return var.known_type  # It was free when its uses gave it a type.
             case Let(_, Function() as function) if function.known_type is None:
                 return self._signature(function)
             case Let(_, value) if value.known_type:
@@ -145,7 +150,7 @@ class _Inference(Unifier):
     def _call(self, call: Call) -> Type:
         given = TupleType(arg.checked_type for arg in call.args)
         if call.name:
-            if not is_complete(given):
+            if not is_complete(given) and not self._complete_arguments(call):
                 return self._wait(call)
             return _known(definition(call)) if call.op.is_composite else instantiate(call).type
         callee = call.op.checked_type
@@ -163,6 +168,16 @@ class _Inference(Unifier):
         if not self.flow(given, declared, call):
             raise ShapeError(f"arguments {self.resolve(declared)}", str(given), location(call))
         return _with_sizes_of(given, declared, callee.ret_type)
+
+    def _complete_arguments(self, call: Call) -> bool:
+        """Whether the operator supplied the types that its arguments lack."""
+        with blaming(location(call)):
+            implied = implied_types(call)
+        for position, arg in enumerate(call.args):
+            if position in implied and isinstance(arg.known_type, IncompleteType):
+                self._require(implied[position], arg.known_type, call, "a weight")
+                arg.known_type = self.resolve(arg.known_type)
+        return all(is_complete(arg.checked_type) for arg in call.args)
 
     def _wait(self, node: Expr) -> Type:
         self.waiting.append(node)

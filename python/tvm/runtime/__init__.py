@@ -18,5 +18,12 @@ __getattr__ = lazy_names(
         "ndarray": ".ndarray",
         "num_threads": ".system:thread_count",
         "vm": ".vm",
+        **{
+            name: f".params:{name}"
+            for name in (
+                *("save_param_dict", "save_param_dict_to_file"),
+                *("load_param_dict", "load_param_dict_from_file"),
+            )
+        },
     },
 )

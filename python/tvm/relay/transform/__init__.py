@@ -1,7 +1,7 @@
 """Passes over graphs."""
 
 from tvm.ir.transform import Pass, PassContext, Sequential, module_pass
-from tvm.relay.transform.base import function_pass, graph_pass
+from tvm.relay.transform.base import FunctionPass, function_pass, graph_pass, with_result_types
 from tvm.relay.transform.cleanup import (
     DeadCodeElimination,
     EliminateCommonSubexpr,
@@ -16,9 +16,8 @@ from tvm.relay.transform.quantization import UseIntegerKernels
 from tvm.relay.transform.scales import FoldScaleAxis
 from tvm.relay.transform.shapes import DynamicToStatic, SymbolicShapes
 from tvm.relay.transform.simplify import SimplifyExpr
-from tvm.relay.type_inference import infer_module
 
 
 def InferType() -> Pass:
     """Check every type now. Otherwise `checked_type` infers them when it is first read."""
-    return module_pass(lambda mod, _: infer_module(mod), 0, "InferType")
+    return module_pass(lambda mod, _: with_result_types(mod), 0, "InferType")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, overload
 
 from tvm.ir.module import IRModule
-from tvm.ir.transform import Pass, PassContext, PassInfo
-from tvm.relay.analysis import post_order, rebuilt
-from tvm.relay.expr import Call, Expr, Function, spanning
+from tvm.ir.transform import ModuleRule, Pass, PassContext, pass_decorator
+from tvm.relay.analysis import bind, post_order, rebuilt
+from tvm.relay.expr import Call, Expr, Function, Var, spanning
 from tvm.relay.type_inference import infer, infer_module
 
 FunctionRule = Callable[[Function, IRModule, PassContext], Function]
@@ -17,25 +17,71 @@ Uses = Counter[Expr]
 Rule = Callable[[Any, Uses], Expr | None]
 
 
-@overload
-def function_pass(pass_func: FunctionRule, opt_level: int = 0, name: str | None = None) -> Pass: ...
+class FunctionPass(Pass):
+    """What `function_pass` makes."""
+
+
+def with_result_types(mod: IRModule) -> IRModule:
+    """The module with every type inferred, and written into each function's `ret_type`."""
+
+    def declared(function: Function) -> Function:
+        if function.ret_type and all(param.type_annotation for param in function.params):
+            return function
+        pairs = zip(function.params, function.checked_type.arg_types, strict=True)
+        typed = {v: Var(v.name_hint, kind, v.span) for v, kind in pairs if not v.type_annotation}
+        body = bind(function.body, typed) if typed else function.body
+        result = function.with_body(body, [typed.get(param, param) for param in function.params])
+        result.ret_type = function.checked_type.ret_type
+        infer(result)
+        return result
+
+    mod = infer_module(mod)
+    items = mod.functions.items()
+    return mod.with_functions({k: declared(f) if isinstance(f, Function) else f for k, f in items})
+
+
+def _on_each_function(transform: FunctionRule) -> ModuleRule:
+    def changed(function: Any, mod: IRModule, context: PassContext) -> Any:
+        if not isinstance(function, Function) or function.attrs.get("SkipOptimization"):
+            return function
+        if not isinstance(result := transform(function, mod, context), Function):
+            raise TypeError(f"a function pass returns a Function, not {type(result).__name__}")
+        return result
+
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        mod = infer_module(mod)
+        results = {key: changed(each, mod, context) for key, each in mod.functions.items()}
+        return with_result_types(mod.with_functions(results))
+
+    return run
+
+
 @overload
 def function_pass(
-    pass_func: None = None, opt_level: int = 0, name: str | None = None
-) -> Callable[[FunctionRule], Pass]: ...
+    pass_func: FunctionRule,
+    opt_level: int = 0,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Pass: ...
+@overload
 def function_pass(
-    pass_func: FunctionRule | None = None, opt_level: int = 0, name: str | None = None
-) -> Pass | Callable[[FunctionRule], Pass]:
-    """Make a pass of `pass_func(function, mod, context)`. Also works as a decorator."""
+    pass_func: None = None,
+    opt_level: int = 0,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Callable[[Any], Any]: ...
+def function_pass(
+    pass_func: Any = None,
+    opt_level: int = 0,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Any:
+    """Make a pass of `pass_func(function, mod, context)`, or of a class's `transform_function`.
 
-    def make(transform: FunctionRule) -> Pass:
-        def run(mod: IRModule, context: PassContext) -> IRModule:
-            mod = infer_module(mod)
-            items = mod.functions.items()
-            return mod.with_functions({key: transform(each, mod, context) for key, each in items})
-
-        return Pass(run, PassInfo(opt_level, name or transform.__name__))
-
+    Also works as a decorator.
+    """
+    method = "transform_function"
+    make = pass_decorator(FunctionPass, method, opt_level, name, required, _on_each_function)
     return make if pass_func is None else make(pass_func)
 
 
@@ -44,6 +90,8 @@ def graph_pass(name: str, opt_level: int, transform: Callable[[Expr], Expr]) -> 
 
     def run(function: Function, *_: object) -> Function:
         result = function.with_body(transform(function.body))
+        if function.ret_type == function.body.known_type:  # The new body may know its sizes better.
+            result.ret_type = None
         infer(result)
         return result
 

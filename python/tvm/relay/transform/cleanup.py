@@ -64,7 +64,7 @@ def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
             done[node] = new if is_skipped else seen.setdefault(key, new)
         return done[body]
 
-    return graph_pass("EliminateCommonSubexpr", 2, run)
+    return graph_pass("EliminateCommonSubexpr", 3, run)
 
 
 def _has_effects(expr: Expr, known: dict[Expr, bool]) -> bool:

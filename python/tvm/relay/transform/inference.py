@@ -47,4 +47,4 @@ def SimplifyInference() -> Pass:
 
 
 def CanonicalizeOps() -> Pass:
-    return graph_pass("CanonicalizeOps", 2, canonical_rules.apply)
+    return graph_pass("CanonicalizeOps", 3, canonical_rules.apply)

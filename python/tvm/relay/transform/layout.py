@@ -125,4 +125,4 @@ class _Converter:
 
 
 def AlterOpLayout() -> Pass:
-    return graph_pass("AlterOpLayout", 2, lambda body: rewrite(body, _Converter()))
+    return graph_pass("AlterOpLayout", 3, lambda body: rewrite(body, _Converter()))

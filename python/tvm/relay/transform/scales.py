@@ -76,4 +76,4 @@ def shift_into_bias(call: Call, uses: Uses) -> Expr | None:
 
 
 def FoldScaleAxis() -> Pass:
-    return graph_pass("FoldScaleAxis", 2, rules.apply)
+    return graph_pass("FoldScaleAxis", 3, rules.apply)

@@ -191,4 +191,4 @@ def find_softmax(call: Call, _: Uses) -> Expr | None:
 
 
 def SimplifyExpr() -> Pass:
-    return graph_pass("SimplifyExpr", 1, rules.apply)
+    return graph_pass("SimplifyExpr", 0, rules.apply)
