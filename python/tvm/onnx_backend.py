@@ -12,7 +12,14 @@ from onnx.backend import base
 
 from tvm import relay
 from tvm.error import InputError, UnsupportedError
-from tvm.runtime.graph_module import GraphModule
+from tvm.runtime.devices import cpu
+from tvm.runtime.vm import VirtualMachine
+
+
+def _as_numpy(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_numpy, value))
+    return None if value is None else value.numpy()
 
 
 class BackendRep(base.BackendRep):
@@ -20,22 +27,26 @@ class BackendRep(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto | str | os.PathLike[str], **options: Any) -> None:
         mod, params = relay.frontend.from_onnx(model, **options)
-        self._module = GraphModule(relay.build(mod, "llvm", params=params))
+        self._machine = VirtualMachine(relay.build(mod, "llvm", params=params), cpu())
         if not isinstance(model, onnx.ModelProto):
             model = onnx.load(model, format="protobuf", load_external_data=False)
-        self._inputs = [info.name for info in self._module.executable.inputs]
+        inputs = self._machine.executable.inputs
+        self._inputs = [info.name for info in inputs]
+        self._defaults = {info.name: None for info in inputs if info.is_optional}
         self._outputs = base.namedtupledict("Outputs", [info.name for info in model.graph.output])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Inputs come by name or in order. The result can be indexed in both ways too."""
+        """Inputs come by name or in order. The result can be indexed in both ways too.
+
+        A sequence is a list. An empty optional is None, or an input that is left out.
+        """
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(values) != len(self._inputs):
                 raise InputError(f"the model has {len(self._inputs)} inputs, not {len(values)}")
             inputs = dict(zip(self._inputs, values, strict=True))
-        self._module.run(**inputs)
-        count = self._module.get_num_outputs()
-        return self._outputs(*(self._module.get_output(n).numpy() for n in range(count)))
+        self._machine.invoke_stateful("main", **{**self._defaults, **inputs})
+        return self._outputs(*map(_as_numpy, self._machine.get_outputs()))
 
 
 class Backend(base.Backend):

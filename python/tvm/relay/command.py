@@ -15,7 +15,7 @@ class Action(enum.Enum):
     """In brackets, the attributes of each."""
 
     SEQUENCE = "sequence"  # Compute the arguments in order. The value is the last one.
-    VIEW = "view"  # The same tensor, with the sizes that the type gives it.
+    VIEW = "view"  # The same value, with the sizes that the type gives it.
     READ = "read"  # Load the elements of a small tensor into variables [into].
     CALL = "call"  # Call one of one or two functions [functions]; of two, the first if [condition].
     APPLY = "apply"  # Call the closure in the last argument.
@@ -25,6 +25,8 @@ class Action(enum.Enum):
     ASSIGN = "assign"  # Replace the only field of an object.
     MATCHES = "matches"  # Whether an object fits [pattern]: None, or a tag and more patterns.
     JOIN = "join"  # Concatenate the tensors in a list along their first axis, the last one first.
+    LENGTH = "length"  # The number of elements in a list, as an int64 scalar.
+    SKIP = "skip"  # A list without as many leading elements as an int64 scalar says.
 
 
 class Command(Expr):

@@ -12,7 +12,8 @@ from tvm.relay import op
 from tvm.relay.command import Action, Command
 from tvm.relay.expr import Constant, Expr, Function, If, Let, Tuple, TupleWrapper, Var, const
 from tvm.relay.prelude import Cons, List, Nil
-from tvm.relay.unification import Unifier, widened
+from tvm.relay.sequences import coerced, common_type
+from tvm.relay.unification import Unifier
 
 
 def while_loop(
@@ -41,15 +42,17 @@ def _settled(trip: Trip, index: Var, initial: Sequence[Expr]) -> tuple[list[Var]
     kinds: list[Type] = [value.checked_type for value in initial]
     while True:
         state = [Var("state", kind) for kind in kinds]
-        _, following, _ = built = trip(index, *state)
+        again, following, items = trip(index, *state)
+        wider = TupleType(map(common_type, kinds, (value.checked_type for value in following)))
+        following = list(map(coerced, following, wider.fields))
         unifier, before = Unifier(), TupleType(kinds)
         after = TupleType(value.checked_type for value in following)
-        if not unifier.flow(after, wider := widened(before, after), None):
+        if not unifier.flow(after, wider, None):
             raise UnsupportedError(
                 f"a loop's values go from {before} to {after}: only sizes may change"
             )
         if (kinds := list(unifier.resolve(wider).parts)) == list(before.fields):
-            return state, built
+            return state, (again, following, items)
 
 
 def repeat(
@@ -78,6 +81,7 @@ def repeat(
 
     body = enter(index + const(1, "int64"), again, *following, *map(Cons, rows, lists))
     kind = TupleType(var.checked_type for var in (*state, *lists))
+    initial = list(map(coerced, initial, kind.fields))
     first = enter(const(0, "int64"), starts, *initial, *(Nil() for _ in rows))
     result: Expr = Let(loop, Function([index, *state, *lists], body, kind), first)
     for value in (value for value in invariants if not isinstance(value, Constant | Var)):

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import InputError, UnsupportedError
+from tvm.error import InputError, ShapeError, UnsupportedError
 from tvm.runtime.abi import CLOSURE_TAG, Object, tensor_tag
 from tvm.runtime.dtype import DTYPES, convert, dtype_name
+from tvm.runtime.executable import OPTIONAL, Contents, TensorInfo
 from tvm.runtime.ndarray import NDArray, array, as_numpy
 
 NEVER_FREED = 1 << 62
@@ -44,6 +45,38 @@ def _tensor(value: Any, where: str) -> np.ndarray:
     source = as_numpy(value)
     narrow = {int: "int32", float: "float32"}.get(type(value))
     return np.array(convert(source, narrow or dtype_name(source.dtype), where), order="C")
+
+
+def packed(value: Any, contents: Contents, where: str, depth: int = 0) -> Any:
+    """A list or None as the program holds it. A sequence is a chain that starts at its end."""
+    if depth == len(contents.containers):
+        if value is None:
+            raise InputError(f"{where} has None in place of a tensor")
+        source = as_numpy(value)
+        info = TensorInfo("", contents.dtype, contents.shape or ())
+        if contents.shape is not None and not info.accepts(source.shape):
+            raise ShapeError(str(info), str(TensorInfo("", source.dtype.name, source.shape)), where)
+        return NDArray(np.asarray(convert(source, contents.dtype, where), order="C"))
+    result = ADT(1, ())
+    if contents.containers[depth] == OPTIONAL:
+        return result if value is None else ADT(0, [packed(value, contents, where, depth + 1)])
+    if not isinstance(value, list | tuple):
+        raise InputError(f"{where} has to be a list, not {type(value).__name__}")
+    for position, item in enumerate(value):
+        result = ADT(0, [packed(item, contents, f"{where}[{position}]", depth + 1), result])
+    return result
+
+
+def unpacked(value: Any, containers: Sequence[str]) -> Any:
+    if not containers:
+        return value
+    if containers[0] == OPTIONAL:
+        return unpacked(value[0], containers[1:]) if value else None
+    items = []
+    while value:
+        item, value = value.fields
+        items.append(item)
+    return items[::-1]
 
 
 class HeapValue:

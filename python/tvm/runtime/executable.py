@@ -20,10 +20,20 @@ if TYPE_CHECKING:
     from tvm.runtime.graph_module import GraphModule
 
 OBJECT = "object"  # In place of an element type: a value of a data type, as an `abi.Object`.
+SEQUENCE, OPTIONAL = "Sequence", "Optional"
 
 
 def _as_shape(sizes: Iterable[int | None]) -> tuple[int | None, ...]:
     return tuple(sizes)
+
+
+@attrs.frozen
+class Contents:
+    """Tensors inside a `SEQUENCE`, an `OPTIONAL` or both. With no `shape`, they have any rank."""
+
+    containers: Sequence[str]  # The outer one first.
+    dtype: str
+    shape: Sequence[int | None] | None
 
 
 @attrs.frozen
@@ -33,6 +43,11 @@ class TensorInfo:
     name: str
     dtype: str
     shape: tuple[int | None, ...] = attrs.field(converter=_as_shape)
+    contents: Contents | None = None  # For an object that a caller sees as a list, or as None.
+
+    @property
+    def is_optional(self) -> bool:
+        return self.contents is not None and self.contents.containers[0] == OPTIONAL
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from tvm.error import PackageError, UnsupportedError
 from tvm.runtime import abi, shared_library, system
-from tvm.runtime.executable import Entry, Executable, Step, TensorInfo
+from tvm.runtime.executable import Contents, Entry, Executable, Step, TensorInfo
 from tvm.runtime.native import MachineCode
 
 FORMAT = "tvm-relay package"
@@ -153,10 +153,14 @@ def _entries(manifest: Mapping[str, Any]) -> Any:
     return {"main": {"symbol": "tvm_main", **main}}
 
 
+def _info(contents: Any = None, **others: Any) -> TensorInfo:
+    return TensorInfo(contents=contents and Contents(**contents), **others)
+
+
 def _entry(inputs: list[Any], outputs: list[Any], **others: Any) -> Entry:
     return Entry(
-        inputs=tuple(TensorInfo(**info) for info in inputs),
-        outputs=tuple(TensorInfo(**info) for info in outputs),
+        inputs=tuple(_info(**info) for info in inputs),
+        outputs=tuple(_info(**info) for info in outputs),
         **others,
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 from tvm.error import InputError, PackageError
 from tvm.runtime import executable
 from tvm.runtime.abi import Slot
-from tvm.runtime.container import ADT, HeapValue, read_object
+from tvm.runtime.container import ADT, HeapValue, packed, read_object, unpacked
 from tvm.runtime.devices import Device
 from tvm.runtime.executable import OBJECT
 from tvm.runtime.frame import Frame, Port
@@ -86,6 +86,13 @@ def _nested(leaves: Iterator[Any], nesting: Any) -> Any:
     return next(leaves) if nesting is None else ADT(0, [_nested(leaves, part) for part in nesting])
 
 
+def _output(port: Port) -> Any:
+    if port.info.dtype != OBJECT:
+        return NDArray(port.take())
+    value, contents = read_object(int(port.words[Slot.DATA])), port.info.contents
+    return unpacked(value, contents.containers) if contents else value
+
+
 class _Function:
     """An entry, and the arguments that it has been given."""
 
@@ -98,6 +105,7 @@ class _Function:
             for name, nesting in frame.entry.parameters
         }
         self._unset = set(self.names)
+        self.set((), {info.name: None for info in frame.entry.inputs if info.is_optional})
 
     def set(self, args: Sequence[Any], named: Mapping[str, Any]) -> None:
         """Positional arguments go to the parameters that are not named, in order."""
@@ -115,7 +123,9 @@ class _Function:
         self._unset.add(name)
         for port, leaf in zip(ports, _leaves(value, nesting, name), strict=True):
             if port.info.dtype == OBJECT:
-                self._objects[port] = HeapValue(leaf, f'input "{port.info.name}"')
+                where, contents = f'input "{port.info.name}"', port.info.contents
+                held = packed(leaf, contents, where) if contents else leaf
+                self._objects[port] = HeapValue(held, where)
                 port.words[Slot.DATA] = self._objects[port].address
             else:
                 port.write(leaf)
@@ -130,17 +140,11 @@ class _Function:
             unset = ", ".join(f'"{name}"' for name in self.names if name in self._unset)
             raise InputError(f"inputs that were never set: {unset}")
         self.frame.run(self.frame.tensor_outputs)
-        leaves = (
-            read_object(int(port.words[Slot.DATA]))
-            if port.info.dtype == OBJECT
-            else NDArray(port.take())
-            for port in self.frame.outputs
-        )
-        return _nested(leaves, self.frame.entry.result)
+        return _nested(map(_output, self.frame.outputs), self.frame.entry.result)
 
 
 class VirtualMachine:
-    """A result is an `NDArray` or an `ADT`, and is the caller's to keep."""
+    """A result is an `NDArray`, an `ADT`, a list or None, and is the caller's to keep."""
 
     def __init__(
         self,
@@ -155,7 +159,7 @@ class VirtualMachine:
         self.executable = exe.mod if isinstance(exe, Executable) else exe
         self._context = RunContext(self.executable.library)
         self._functions: dict[str, _Function] = {}
-        self._result: Any = None
+        self._outputs: list[Any] | None = None
         self._lock = threading.RLock()
 
     def _function(self, name: str) -> _Function:
@@ -191,13 +195,15 @@ class VirtualMachine:
 
     def invoke_stateful(self, func_name: str, /, *args: Any, **kwargs: Any) -> None:
         """Keep the result for `get_outputs`."""
-        self._result = None
-        self._result = self.invoke(func_name, *args, **kwargs)
+        self._outputs = None
+        result = self.invoke(func_name, *args, **kwargs)
+        is_tuple = _entry(self.executable, func_name).result is not None
+        self._outputs = list(result) if is_tuple else [result]
 
     def get_outputs(self) -> list[Any]:
-        if self._result is None:
+        if self._outputs is None:
             raise InputError("there are no outputs until invoke_stateful has succeeded")
-        return list(self._result) if isinstance(self._result, ADT) else [self._result]
+        return list(self._outputs)
 
     def invoke_with_outputs(
         self, func_name: str, input_args: Mapping[str, Any], output_args: Sequence[NDArray]

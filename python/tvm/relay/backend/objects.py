@@ -29,7 +29,7 @@ from tvm.target.support.pool import words_at
 from tvm.tir.stmt import CONTEXT, Buffer, Let
 
 
-def _words(value: PrimExpr) -> Buffer:
+def words_of(value: PrimExpr) -> Buffer:
     return Buffer(cast(value, HANDLE), INDEX)
 
 
@@ -42,10 +42,10 @@ def _new(k: Code, by: Any, tag: int, fields: int, words: int, data_bytes: Size =
     with k.if_(cast(by.into, INDEX) == 0):
         k.finish_step(by)
         k.return_(const(0))
-    return _words(by.into)
+    return words_of(by.into)
 
 
-def _new_tensor(k: Code, by: Any, dtype: str, shape: Sequence[Size], has_data: bool) -> Buffer:
+def new_tensor(k: Code, by: Any, dtype: str, shape: Sequence[Size], has_data: bool) -> Buffer:
     size = product([*shape, itemsize(dtype)]) if has_data else 0
     tensor = _new(k, by, tensor_tag(dtype, len(shape)), 0, Object.SHAPE + len(shape), size)
     for axis, extent in enumerate(shape):
@@ -53,7 +53,7 @@ def _new_tensor(k: Code, by: Any, dtype: str, shape: Sequence[Size], has_data: b
     return tensor
 
 
-def _require_tensor(k: Code, by: Instruction, value: Buffer, kind: TensorType) -> None:
+def require_tensor(k: Code, by: Instruction, value: Buffer, kind: TensorType) -> None:
     expected = f"a tensor of {kind.dtype} with {len(kind.shape)} axes"
     k.require(by, value[Object.TAG] == _tag(kind), expected, "another value")
 
@@ -66,7 +66,7 @@ class NewTensor(Instruction):
     step: Step
 
     def write(self, k: Code) -> None:
-        tensor = _new_tensor(k, self, self.type.dtype, self.type.shape, has_data=True)
+        tensor = new_tensor(k, self, self.type.dtype, self.type.shape, has_data=True)
         k.emit(Let(self.data, cast(tensor[Object.DATA], HANDLE)))
 
     def __str__(self) -> str:
@@ -84,10 +84,10 @@ class NewView(Instruction):
     step: Step
 
     def write(self, k: Code) -> None:
-        view = _new_tensor(k, self, self.type.dtype, self.type.shape, has_data=False)
+        view = new_tensor(k, self, self.type.dtype, self.type.shape, has_data=False)
         k.store(view, Object.DATA, self.data.pointer)
         if self.owner is not None:  # Never a view of a view: a loop would make the chain grow.
-            source = _words(self.owner)
+            source = words_of(self.owner)
             is_view = source[Object.FIELDS] != 0
             root = words_at(k, select(is_view, source[Object.FIRST_FIELD], cast(self.owner, INDEX)))
             retain(k, root)
@@ -109,8 +109,8 @@ class OpenTensor(Instruction):
     step: Step
 
     def write(self, k: Code) -> None:
-        tensor = _words(self.tensor)
-        _require_tensor(k, self, tensor, self.type)
+        tensor = words_of(self.tensor)
+        require_tensor(k, self, tensor, self.type)
         k.emit(Let(self.data, cast(tensor[Object.DATA], HANDLE)))
         k.emit(*(Let(size, tensor[Object.SHAPE + axis]) for axis, size in enumerate(self.sizes)))
 
@@ -153,9 +153,9 @@ class GetField(Instruction):
     step: Step
 
     def write(self, k: Code) -> None:
-        _require_field(k, self, value := _words(self.value), self.index)
+        _require_field(k, self, value := words_of(self.value), self.index)
         k.emit(Let(self.into, cast(value[Object.FIRST_FIELD + self.index], HANDLE)))
-        retain(k, _words(self.into))
+        retain(k, words_of(self.into))
 
     def __str__(self) -> str:
         return f"{self.into} = field {self.index} of {self.value}"
@@ -168,7 +168,7 @@ class Assign(Instruction):
     step: Step
 
     def write(self, k: Code) -> None:
-        _require_field(k, self, reference := _words(self.reference), 0)
+        _require_field(k, self, reference := words_of(self.reference), 0)
         old = words_at(k, reference[Object.FIRST_FIELD])
         k.store(reference, Object.FIRST_FIELD, self.consumed[0])
         k.call("tvm_release", CONTEXT, old.data)
@@ -177,11 +177,15 @@ class Assign(Instruction):
         return f"assign {self.consumed[0]} to {self.reference}"
 
 
-def _fits(value: Buffer, pattern: Any) -> PrimExpr:
+def fits_pattern(value: Buffer, pattern: Any) -> PrimExpr:
     tag, parts = pattern
     result: PrimExpr = const(True)
     for index, part in enumerate(parts):
-        result = result & _fits(_words(value[Object.FIRST_FIELD + index]), part) if part else result
+        result = (
+            result & fits_pattern(words_of(value[Object.FIRST_FIELD + index]), part)
+            if part
+            else result
+        )
     has_form = (value[Object.TAG] == tag) & (value[Object.FIELDS] == len(parts))
     return if_then_else(has_form, result, False)
 
@@ -193,57 +197,10 @@ class Matches(Instruction):
     pattern: Any
 
     def write(self, k: Code) -> None:
-        k.emit(Let(self.into, _fits(_words(self.value), self.pattern)))
+        k.emit(Let(self.into, fits_pattern(words_of(self.value), self.pattern)))
 
     def __str__(self) -> str:
         return f"{self.into} = {self.value} matches {self.pattern}"
-
-
-@attrs.frozen(eq=False)
-class Join(Instruction):
-    """As `Action.JOIN`. For an empty list, the sizes that `type` does not fix are 0."""
-
-    into: Var
-    items: Var
-    type: TensorType
-    step: Step
-
-    def _each(self, k: Code) -> Iterator[Buffer]:
-        cell = k.local(cast(self.items, INDEX))
-        with k.while_(_fits(_words(cell.value), (0, [None, None]))):
-            yield words_at(k, _words(cell.value)[Object.FIRST_FIELD])
-            cell.set(_words(cell.value)[Object.FIRST_FIELD + 1])
-
-    def write(self, k: Code) -> None:
-        count, rows = k.local(const(0)), k.local(const(0))
-        sizes = [k.local(const(n if isinstance(n, int) else 0)) for n in self.type.shape[1:]]
-        for item in self._each(k):
-            _require_tensor(k, self, item, self.type)
-            for axis, size in enumerate(sizes, 1):
-                actual = item[Object.SHAPE + axis]
-                fits = (count.value == 0) | (actual == size.value)
-                k.require(
-                    self,
-                    fits,
-                    "parts that all have one shape",
-                    "sizes {0} and {1}",
-                    actual,
-                    size.value,
-                )
-                size.set(actual)
-            count.set(count.value + 1)
-            rows.set(rows.value + item[Object.SHAPE])
-        shape = [k.let(size.value) for size in (rows, *sizes)]
-        joined = _new_tensor(k, self, self.type.dtype, shape, has_data=True)
-        data = Buffer(k.let(cast(joined[Object.DATA], HANDLE)), "uint8")
-        row_bytes = product([*shape[1:], itemsize(self.type.dtype)])
-        for item in self._each(k):
-            rows.set(rows.value - item[Object.SHAPE])
-            source, length = cast(item[Object.DATA], HANDLE), item[Object.SHAPE] * row_bytes
-            k.call("memcpy", data.address(rows.value * row_bytes), source, length, result=HANDLE)
-
-    def __str__(self) -> str:
-        return f"{self.into} = join {self.items}"
 
 
 @attrs.frozen(eq=False)
@@ -251,7 +208,7 @@ class Retain(Instruction):
     value: Var
 
     def write(self, k: Code) -> None:
-        retain(k, _words(self.value))
+        retain(k, words_of(self.value))
 
     def __str__(self) -> str:
         return f"retain {self.value}"

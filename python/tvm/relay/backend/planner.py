@@ -21,7 +21,7 @@ from tvm.ir.guards import Guard, collect_guards, require
 from tvm.ir.module import IRModule
 from tvm.ir.scalar import HANDLE, Size, itemsize
 from tvm.ir.type import TensorType
-from tvm.relay.backend import objects
+from tvm.relay.backend import lists, objects
 from tvm.relay.backend.instructions import (
     Address,
     Allocate,
@@ -42,6 +42,7 @@ from tvm.relay.command import Action, Command, steps_and_result
 from tvm.relay.expr import Call, Constant, Expr, Function
 from tvm.relay.op.registry import OpPattern
 from tvm.relay.semantics import blaming, flatten, location
+from tvm.relay.sequences import contents
 from tvm.relay.transform.control import is_entry
 from tvm.runtime.executable import OBJECT, Entry, Step, TensorInfo
 from tvm.te.evaluate import evaluate
@@ -58,7 +59,7 @@ def _is_tensor(node: Expr) -> bool:
 
 def _info(name: str, value: Expr) -> TensorInfo:
     if not _is_tensor(value):
-        return TensorInfo(name, OBJECT, ())
+        return TensorInfo(name, OBJECT, (), contents(value.checked_type))
     shape: Iterable[Any] = [size if isinstance(size, int) else None for size in value.shape]
     return TensorInfo(name, value.dtype, shape)
 
@@ -333,7 +334,11 @@ class _Planner:
             case Action.MATCHES:
                 self.code.append(objects.Matches(given.into[0], args[0], given.pattern))
             case Action.JOIN:
-                self.code.append(objects.Join(into, args[0], node.checked_type, step))
+                self.code.append(lists.Join(into, args[0], node.checked_type, step))
+            case Action.LENGTH:
+                self.code.append(lists.Length(into, args[0], step))
+            case Action.SKIP:
+                self.code.append(lists.Skip(into, args[0], args[1]))
         self._open(node)
 
 

@@ -181,6 +181,8 @@ class ShapeAnalysis:
             scalar.Var(f"{label}_{axis}", is_size=True) if isinstance(size, types.Any) else size
             for axis, size in enumerate(kind.shape)
         ]
+        if len(sizes) > 1 and isinstance(kind.shape[0], types.Any):
+            sizes[0].facts["is_batch"] = True  # Only a hint, for the cost models of kernels.
         return TensorType(sizes, kind.dtype)
 
     def parameter(self, var: Var) -> Var:
@@ -288,7 +290,8 @@ class ShapeAnalysis:
             case Action.SEQUENCE:
                 return args[-1]
             case Action.VIEW:
-                return self._view(args[0], node)
+                is_tensor = isinstance(node.checked_type, TensorType)
+                return self._view(args[0], node) if is_tensor else args[0]
             case Action.MATCHES if "into" not in given:
                 fits = self._variables(Action.MATCHES, args[0], node.checked_type, **given)
                 return op.sizes(fits, [], "bool")

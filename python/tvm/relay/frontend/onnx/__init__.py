@@ -20,6 +20,7 @@ from tvm.relay.frontend.onnx import (
     resize,
     sampling,
     selection,
+    sequences,
     shape,
     signal,
     window,

@@ -16,6 +16,7 @@ from tvm.relay.frontend.onnx.operands import integers, scalar, sizes_of
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.loops import repeat
 from tvm.relay.op.control import provided
+from tvm.relay.sequences import coerced, common_type
 from tvm.relay.unification import Unifier, widened
 from tvm.topi.checks import normalize_axis
 
@@ -25,6 +26,7 @@ class Subgraph:
     """`convert` takes the inputs by name, and gives the outputs and the outer values they use."""
 
     inputs: Sequence[onnx.ValueInfoProto]
+    outputs: Sequence[onnx.ValueInfoProto]
     convert: Callable[[Mapping[str, Expr]], tuple[list[Expr], list[Expr]]]
     captured: dict[Expr, None] = attrs.field(factory=dict)
 
@@ -38,12 +40,12 @@ class Subgraph:
         return outputs
 
 
-def _scalar(value: Expr) -> Expr:
+def as_scalar(value: Expr) -> Expr:
     """A constant stays one."""
     return Constant(value.array.reshape(())) if isinstance(value, Constant) else scalar(value)
 
 
-def _fields(value: Expr) -> list[Expr]:
+def fields_of(value: Expr) -> list[Expr]:
     return list(TupleWrapper(value, len(value.checked_type.fields)))
 
 
@@ -58,19 +60,23 @@ def _require_one_type(first: Type, second: Type) -> None:
 @converter("If")
 def if_(condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Expr]:
     """A branch that cannot work for these shapes is an error only if it is taken."""
-    condition = _scalar(condition)
+    condition = as_scalar(condition)
     if isinstance(condition, Constant):
         return then_branch() if condition.array.item() else else_branch()
     try:
         first = Tuple(then_branch())
     except ShapeError as error:
-        return _fields(provided(op.logical_not(condition), error, Tuple(else_branch())))
+        return fields_of(provided(op.logical_not(condition), error, Tuple(else_branch())))
     try:
         second = Tuple(else_branch())
     except ShapeError as error:
-        return _fields(provided(condition, error, first))
+        return fields_of(provided(condition, error, first))
+    if len(first) != len(second):
+        raise ModelError(f"its branches have {len(first)} and {len(second)} outputs")
+    kinds = list(map(common_type, first.checked_type.fields, second.checked_type.fields))
+    first, second = (Tuple(map(coerced, each.fields, kinds)) for each in (first, second))
     _require_one_type(first.checked_type, second.checked_type)
-    return _fields(If(condition, first, second))
+    return fields_of(If(condition, first, second))
 
 
 def _as_declared(value: Expr, info: onnx.ValueInfoProto) -> Expr:
@@ -89,14 +95,14 @@ def loop(
 
     def trip(index: Expr, *state: Expr) -> tuple[Expr, Sequence[Expr], Sequence[Expr]]:
         again, *results = body(*map(_as_declared, (index, const(True)), body.inputs), *state)
-        return _scalar(again), results[: len(state)], results[len(state) :]
+        return as_scalar(again), results[: len(state)], results[len(state) :]
 
-    trips = None if count is None else _scalar(count)
-    starts = const(True) if condition is None else _scalar(condition)
+    trips = None if count is None else as_scalar(count)
+    starts = const(True) if condition is None else as_scalar(condition)
     return repeat(trip, initial, trips, starts, body.captured)
 
 
-def _moved(data: Expr, source: int, destination: int) -> Expr:
+def moved(data: Expr, source: int, destination: int) -> Expr:
     order = [axis for axis in range(data.ndim) if axis != normalize_axis(source, data.ndim)]
     order.insert(normalize_axis(destination, data.ndim), source % data.ndim)
     return data if order == sorted(order) else op.transpose(data, order)
@@ -109,7 +115,7 @@ def _scan(
     body: Subgraph,
 ) -> list[Expr]:
     """Along the first axis of each scanned input and output."""
-    lengths = [_scalar(sizes_of(each, 0, 1)) for each in scanned]
+    lengths = [as_scalar(sizes_of(each, 0, 1)) for each in scanned]
 
     def trip(index: Expr, *state: Expr) -> tuple[Expr, Sequence[Expr], Sequence[Expr]]:
         body.captured.update(dict.fromkeys(scanned))
@@ -122,7 +128,7 @@ def _scan(
     for length in lengths[1:]:
         unequal = ShapeError("scanned inputs of one length", "different lengths")
         results = provided(op.equal(length, lengths[0]), unequal, results)
-    return _fields(results)
+    return fields_of(results)
 
 
 def _each(values: Sequence[int] | None, count: int) -> Sequence[int]:
@@ -149,12 +155,12 @@ def scan(
         0 <= states < len(inputs), "from 1 to {} scanned inputs", len(inputs), got=num_scan_inputs
     )
     axes, backwards = (_each(x, num_scan_inputs) for x in (scan_input_axes, scan_input_directions))
-    leading = (_moved(data, axis, 0) for data, axis in zip(inputs[states:], axes, strict=True))
+    leading = (moved(data, axis, 0) for data, axis in zip(inputs[states:], axes, strict=True))
     results = _scan(body, inputs[:states], list(map(_in_direction, leading, backwards)), body)
     stacked = results[states:]
     axes, backwards = (_each(x, len(stacked)) for x in (scan_output_axes, scan_output_directions))
     ordered = map(_in_direction, stacked, backwards)
-    return [*results[:states], *(_moved(x, 0, axis) for x, axis in zip(ordered, axes, strict=True))]
+    return [*results[:states], *(moved(x, 0, axis) for x, axis in zip(ordered, axes, strict=True))]
 
 
 @converter("Scan", since=8)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from tvm.error import (
     OpNotImplemented,
     ShapeError,
     TVMError,
-    UnsupportedError,
 )
 from tvm.ir import type as types
 from tvm.ir.base import SourceName, Span
@@ -29,19 +29,27 @@ from tvm.relay.frontend.onnx.functions import defining_schema, expanded
 from tvm.relay.frontend.onnx.loading import all_nodes, attribute_value, in_order, initializers, load
 from tvm.relay.frontend.onnx.operands import element_type
 from tvm.relay.frontend.onnx.registry import find_converter, operator_name
+from tvm.relay.frontend.onnx.sequences import TAKE_OPTIONALS, declared_type
 from tvm.relay.semantics import blaming
+from tvm.relay.sequences import AnyRank, present
 from tvm.relay.transform.shapes import DynamicToStatic, ShapeAnalysis
 from tvm.runtime.ndarray import NDArray
 
 
 def _input_type(
-    info: onnx.ValueInfoProto, shape: Sequence[Any] | None, dtype: str | None
-) -> TensorType:
+    info: onnx.ValueInfoProto,
+    shape: Sequence[Any] | None,
+    dtype: str | None,
+    float_type: str | None,
+    tensor: onnx.TypeProto,
+) -> types.Type:
     """Dimension names are only hints: real files give one name to different sizes."""
-    if not info.type.HasField("tensor_type"):
-        raise UnsupportedError("an input must be a tensor")
-    declared = info.type.tensor_type
+    declared = tensor.tensor_type
+    dtype = dtype or element_type(declared.elem_type)
+    dtype = float_type if float_type and is_float(dtype) else dtype
     if shape is None:
+        if not declared.HasField("shape") and not info.type.HasField("tensor_type"):
+            return AnyRank(types.scalar_type(dtype))
         if not declared.HasField("shape"):
             raise InputError(f'input "{info.name}" has no shape in the file: give it one')
         dims = declared.shape.dim
@@ -54,7 +62,7 @@ def _input_type(
         types.Any() if size is None or (isinstance(size, int | np.integer) and size == -1) else size
         for size in shape
     ]
-    return TensorType(sizes, dtype or element_type(declared.elem_type))
+    return TensorType(sizes, dtype)
 
 
 def _require_converters(nodes: Sequence[onnx.NodeProto], opset: int) -> None:
@@ -112,7 +120,8 @@ class _GraphConverter:
             inner.values = {**weights, **inputs}
             return inner.outputs(in_order(graph.node), graph.output), inner.captured
 
-        return Subgraph([info for info in graph.input if info.name not in weights], convert)
+        inputs = [info for info in graph.input if info.name not in weights]
+        return Subgraph(inputs, graph.output, convert)
 
     def convert(self, node: onnx.NodeProto) -> None:
         origin = f"ONNX {node.op_type}, opset {self.opset}"
@@ -126,6 +135,8 @@ class _GraphConverter:
         convert = find_converter(operator_name(node), self.opset)
         try:
             with spanning(span), blaming(str(span)):
+                if node.op_type not in TAKE_OPTIONALS:
+                    inputs = [None if value is None else present(value) for value in inputs]
                 if not convert:
                     return self._expand(node, inputs)
                 attributes = {
@@ -195,12 +206,11 @@ def from_onnx(
             raise InputError(f'unknown input "{name}"; the inputs are: {listed}')
 
     converter, params = _GraphConverter(opset), []
+    float_type = dtype if isinstance(dtype, str) else None
     for name, info in inputs.items():
         with blaming(f'input "{name}"'):
-            kind = _input_type(info, shapes.get(name), dtypes.get(name))
-        if isinstance(dtype, str) and is_float(kind.dtype):
-            kind = TensorType(kind.shape, dtype)
-        params.append(Var(name, kind))
+            of_tensor = partial(_input_type, info, shapes.get(name), dtypes.get(name), float_type)
+            params.append(Var(name, declared_type(info.type, of_tensor)))
     frozen = weights if freeze_params else _static_names(graph.nodes, opset)
     free = {name: array for name, array in weights.items() if name not in frozen}
     params += [Var(name, TensorType(array.shape, array.dtype)) for name, array in free.items()]
