@@ -43,7 +43,9 @@ def check(data, weight, options, name="avx2", unknown=(), activation=relu, const
     ((1, 3, 101, 96), (64, 3, 7, 7), {"padding": 3, "strides": 2}, True),  # stem
     ((1, 128, 17, 17), (128, 128, 1, 3), {"padding": (0, 1, 0, 1)}, True),  # 1x3
     ((2, 19, 9, 7), (21, 19, 1, 1), {}, False),  # pointwise
-    ((1, 8, 15, 15), (16, 8, 3, 3), {"dilation": 2, "padding": 2}, False),  # dilated
+    ((1, 48, 31, 29), (48, 48, 3, 3), {"dilation": (2, 3), "padding": 2}, True),  # dilated
+    ((1, 8, 15, 15), (16, 8, 3, 3), {"dilation": 2, "strides": 2}, False),
+    ((2, 24, 9, 9), (1, 24, 3, 3), {"padding": 1}, False),  # one-column
     ((1, 3, 32, 32), (40, 3, 8, 8), {"strides": 8}, False),  # patches
     ((1, 24, 9, 9), (36, 4, 3, 3), {"groups": 6, "padding": 1}, False),  # grouped
     ((1, 5, 9, 9), (10, 1, 3, 3), {"groups": 5}, False),  # multiplier
@@ -54,6 +56,24 @@ def check(data, weight, options, name="avx2", unknown=(), activation=relu, const
 def test_two_dimensions(data, weight, options, is_winograd, unknown):
     loops = check(data, weight, options, unknown=unknown)
     assert unknown or ("for patch in" in loops) == is_winograd
+
+
+@pytest.mark.parametrize("unknown", [(), (0, 2)], ids=["fixed", "unknown"])
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (5, 2), (7, 1), (7, 12), (11, 5)])
+def test_long_signals_are_folded(taps, dilation, unknown):
+    options = {"dilation": dilation, "padding": (taps // 2 * dilation, 1)}
+    assert "for patch in" in check((2, 64, 701), (72, 64, taps), options, unknown=unknown)
+
+
+def test_the_algorithm_follows_the_size_at_run_time():
+    rng = np.random.default_rng(0)
+    w, x = normal(rng, 256, 256, 3, 3), relay.var("x", shape=(relay.Any(), 256, relay.Any(), 64))
+    pooled = relay.nn.max_pool2d(x, strides=(32, 32))
+    lib = build(relay.nn.conv2d(pooled, relay.const(w), padding=1))
+    assert "cost = " in lib.get_source("tir")
+    for batch, height in ((1, 1), (1, 400), (5, 450), (0, 5)):
+        data = normal(rng, batch, 256, height, 64)
+        assert_close(run(lib, x=data), convolve(data[..., ::32, ::32], w, padding=1))
 
 
 @pytest.mark.parametrize("seed", range(24))

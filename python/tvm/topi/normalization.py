@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+import attrs
+
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import function, power
 from tvm.ir.scalar import PrimExpr, Size, select
 from tvm.te import tensor as te
-from tvm.te.tensor import Tensor, compute
+from tvm.te.tensor import Computed, Tensor, compute
 from tvm.topi.checks import (
     accumulator,
     normalize_axis,
@@ -32,11 +34,18 @@ def _peak(data: Tensor, axis: int) -> tuple[Tensor, Tensor, list[int]]:
     return wide, combine("max", wide, axes), axes
 
 
+@attrs.frozen
+class Softmax:
+    data: Tensor
+
+
 def softmax(data: Tensor, axis: int) -> Tensor:
     wide, peak, axes = _peak(data, axis)
     terms = apply(lambda x, top: function("exp", x - top), wide, peak)
     scale = apply(lambda total: 1 / total, combine("add", terms, axes))
-    return apply(lambda e, s: (e * s).astype(data.dtype), terms, scale)
+    result = apply(lambda e, s: (e * s).astype(data.dtype), terms, scale)
+    assert isinstance(result, Computed)
+    return attrs.evolve(result, structure=Softmax(data))
 
 
 def log_softmax(data: Tensor, axis: int) -> Tensor:

@@ -3,7 +3,7 @@
 A group is built around one *anchor*, an operator that is not injective. First each anchor takes
 the operators after it that can be applied to a finished element: its epilogue. Then each remaining
 injective operator joins the group that all its users are in, unless that would repeat its work.
-Only a pointwise convolution and the depthwise one after it can share a group.
+Anchors share a group only in attention, and where a depthwise convolution follows a pointwise one.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ from __future__ import annotations
 import heapq
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tvm.ir.arith import product, proves, same
+from tvm.ir.base import dependency_order
 from tvm.ir.scalar import Size
 from tvm.ir.transform import Pass, PassContext
 from tvm.ir.type import TupleType
@@ -37,7 +39,8 @@ from tvm.topi.cpu import depthwise
 
 MIN_EXPANSION = 1 << 17  # Elements in one image.
 MAX_OVERLAP = 0.08  # The share of an image's rows that two bands may both have to compute.
-MAX_GROUP = 24  # Bounds the depth of a kernel's expressions.
+MAX_STEPS = 6  # Operators between a product and a softmax that join it.
+MAX_GROUP = 32  # Bounds the depth of a kernel's expressions.
 
 
 def _is_fusable(node: Expr) -> bool:
@@ -94,6 +97,16 @@ def _is_plain_convolution(node: Expr) -> bool:
     )
 
 
+def _is_matrices(node: Expr) -> bool:
+    return is_exact(node) and node.ndim >= 2 and not any(proves(size == 0) for size in node.shape)
+
+
+def _is_plain_product(node: Expr) -> bool:
+    if not isinstance(node, Call) or node.name != "nn.batch_matmul" or node.attrs.transpose_a:
+        return False
+    return all(_is_matrices(each) and each.dtype == "float32" for each in (node, *node.args))
+
+
 def _filter_shape(convolution: Expr) -> list[int]:
     """The height, width and depth of the filter for one output channel."""
     call = _call(convolution)
@@ -116,8 +129,11 @@ class _Grouping:
                 self.users[source].append(node)
         self.exit: dict[Expr, Expr] = {}  # A group is known by its result.
         self.members: dict[Expr, list[Expr]] = {}
+        for node in self.nodes if is_enabled else ():
+            if before := self._attention_before(node):
+                self._start(before + self._with_epilogue(node))
         for node in self.nodes:
-            if _pattern(node) > OpPattern.INJECTIVE or not is_enabled:
+            if node not in self.exit and (_pattern(node) > OpPattern.INJECTIVE or not is_enabled):
                 self._start(self._with_epilogue(node) if is_enabled else [node])
         for node in self.nodes if is_enabled else ():
             self._absorb_expansion(node)
@@ -162,6 +178,50 @@ class _Grouping:
             members.append(node)
             kept = kept if waiting else len(members)
         return members[:kept]
+
+    def _only_way(self, name: str, user: Expr) -> list[Expr]:
+        """The call of `name` that `user`'s first argument comes from, and the nodes on the way.
+
+        Those have no other users, and leave each element in its row and column.
+        """
+
+        def sources(node: Expr) -> Sequence[Expr]:
+            followed[node] = ()
+            if not isinstance(node, Call) or not node.name or depths[node] > MAX_STEPS:
+                return ()
+            keeps_matrices = node.op.is_reshape and node.shape[-2:] == node.args[0].shape[-2:]
+            found = node.args if keeps_matrices or node.op.pattern <= OpPattern.BROADCAST else ()
+            depths.update(dict.fromkeys(found, depths[node] + 1))
+            followed[node] = found
+            return found
+
+        depths, followed = {user.children[0]: 0}, dict[Expr, Sequence[Expr]]()
+        near = list(dependency_order([user.children[0]], sources))
+        for start in (node for node in near if isinstance(node, Call) and node.name == name):
+            way: list[Expr] = [start]
+            for node in near:
+                way += [node] * any(source in way for source in followed[node])
+            is_inside = all(set(self.users[node]) <= {*way, user} for node in way)
+            is_free = all(
+                n not in self.results and n not in self.exit and _is_matrices(n) for n in way
+            )
+            if is_inside and is_free and not any(arg in way for arg in user.children[1:]):
+                return way
+        return []
+
+    def _attention_before(self, node: Expr) -> list[Expr]:
+        """What leads from one product, through a softmax over its rows, to the product `node`."""
+        if not _is_plain_product(node) or not (after := self._only_way("nn.softmax", node)):
+            return []
+        softmax = _call(after[0])
+        before = self._only_way("nn.batch_matmul", softmax)
+        is_by_rows = softmax.attrs.axis in (-1, softmax.ndim - 1)
+        keeps_shape = all(each.shape[-2:] == softmax.shape[-2:] for each in after)
+        return (
+            before + after
+            if before and _is_plain_product(before[0]) and is_by_rows and keeps_shape
+            else []
+        )
 
     def _absorb_expansion(self, node: Expr) -> None:
         """Join a depthwise convolution with a pointwise one whose result outgrows the cache."""

@@ -6,7 +6,7 @@ import itertools
 import math
 import struct
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tvm.ir.arith import proves
@@ -353,7 +353,11 @@ class ValueWriter:
         (whole,) = node.args
         return self._shuffle(whole, whole, range(node.detail, node.detail + node.lanes))
 
-    def _shuffle(self, a: PrimExpr, b: PrimExpr, lanes: range) -> str:
+    def _pick(self, node: Apply) -> str:
+        """The lanes that `detail` lists, of two vectors end to end."""
+        return self._shuffle(node.args[0], node.args[1], node.detail)
+
+    def _shuffle(self, a: PrimExpr, b: PrimExpr, lanes: Sequence[int]) -> str:
         order = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         return self.compute(f"shufflevector {self.typed(a)}, {self.typed(b)}, {order}")
 

@@ -12,7 +12,7 @@ from functools import reduce
 
 import attrs
 
-from tvm.ir.arith import ceil_div, simplify
+from tvm.ir.arith import ceil_div, proves, simplify
 from tvm.ir.intrinsics import dot, fma, regroup, reinterpret
 from tvm.ir.scalar import PrimExpr, Size, is_float, itemsize, maximum, select, splat
 from tvm.target.target import Target
@@ -172,7 +172,7 @@ class Blocks(Arithmetic):
                 self._accumulate(k, totals, rows, at + word * fields + field, line)
 
 
-def choose(k: Kernel, a: Tensor, b: Tensor, rows: int) -> Arithmetic:
+def choose(k: Kernel, a: Tensor, b: Tensor, rows: Size) -> Arithmetic:
     if isinstance(b, Computed) and isinstance(blocks := b.structure, PackedBlocks):
         if isinstance(size := blocks.packed.shape[-1], int) and size % 4 == 0:
             return Blocks.of(
@@ -183,7 +183,7 @@ def choose(k: Kernel, a: Tensor, b: Tensor, rows: int) -> Arithmetic:
         return Arithmetic()
     if k.target.has_dot_product and {a.dtype, b.dtype} == {"int8", "uint8"}:
         return Integers(a.dtype, group=4, b_dtype=b.dtype)
-    stored = "int16" if rows >= MANY_ROWS else b.dtype
+    stored = "int16" if not proves(rows < MANY_ROWS) else b.dtype
     return pairs(k.target, stored)
 
 

@@ -12,15 +12,26 @@ from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
 from tvm.topi.convolution import Convolution, TransposedConvolution
-from tvm.topi.cpu import contraction, depthwise, expansion, phases, recurrent, winograd
+from tvm.topi.cpu import (
+    attention,
+    contraction,
+    depthwise,
+    expansion,
+    patches,
+    phases,
+    recurrent,
+    winograd,
+)
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.matmul import MatrixProduct
+from tvm.topi.normalization import Softmax
 from tvm.topi.recurrent import Recurrence
 from tvm.topi.shape import Concatenation
 
 # For each type of result, the types that the templates take it from.
 OPERANDS = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int8", "uint8", "int16")}
+MIN_LONE_SUM = 16
 
 
 @attrs.frozen
@@ -71,6 +82,13 @@ def _anchors(output: Tensor) -> list[Computed]:
     ]
 
 
+def _is_a_few_sums(epilogue: Epilogue) -> bool:
+    """With a single column, a tile's lanes would idle. The generic schedule sums along them."""
+    anchor = epilogue.anchor
+    is_long = proves(anchor.reduce_axis[-1].length >= MIN_LONE_SUM)
+    return type(epilogue) is Epilogue and proves(anchor.shape[-1] == 1) and is_long
+
+
 def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> None:
     shape = epilogue.anchor.shape
     match [anchor.structure for anchor in anchors]:
@@ -78,16 +96,27 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
             expansion.expand_then_filter(k, anchors[0], conv, epilogue)
         case [Convolution() as conv] if depthwise.applies(conv):
             depthwise.convolution(k, conv, epilogue)
+        case [Convolution() | MatrixProduct()] if _is_a_few_sums(epilogue):
+            k.compute(epilogue.output, epilogue.out.memory)
         case [Convolution() as conv]:
-            if plan := winograd.choose(k, conv, shape):
-                winograd.convolution(k, plan, epilogue)
-            else:
-                contraction.contract(k, contraction.convolution_problem(k, conv, shape), epilogue)
+            options = patches.choose(k, conv, shape)
+            for option in k.cheapest(options, lambda each: each.cycles(each.tiling.rows)):
+                if option.plan:
+                    winograd.convolution(k, option.plan, option.tiling, epilogue)
+                else:
+                    problem = contraction.convolution_problem(k, conv, shape)
+                    contraction.contract(k, problem, epilogue)
         case [TransposedConvolution() as transposed]:
             for part in phases.parts(k, transposed, epilogue):
                 _write_template(k, [part.anchor], part)
         case [MatrixProduct() as operands]:
             contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
+        case [MatrixProduct(), MatrixProduct() as second]:
+            between = dependencies([second.a])
+            (softmax,) = (
+                t for t in between if isinstance(t, Computed) and isinstance(t.structure, Softmax)
+            )
+            attention.attend(k, anchors[0], softmax, epilogue)
         case [joined]:
             _concatenate(k, joined, epilogue)
         case _:

@@ -14,6 +14,7 @@ from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cpu.generic import is_costly
 from tvm.topi.cpu.interleave import part, side_by_side
 from tvm.topi.cpu.kernel import Kernel, Strided
+from tvm.topi.cpu.tile import store_totals
 from tvm.topi.shape import Transposed
 
 Indices = Sequence[Size]
@@ -72,9 +73,7 @@ class Epilogue:
         """A tile in memory, for code that loops over it."""
         lanes = rows[0][0].lanes
         spilled = self.k.allocate(self.anchor.dtype, [len(rows), len(rows[0]) * lanes], "tile")
-        for i, row in enumerate(rows):
-            for j, value in enumerate(row):
-                self.k.store(spilled, [i, j * lanes], value)
+        store_totals(self.k, spilled, rows)
         return spilled
 
     def store_tile(
@@ -89,23 +88,37 @@ class Epilogue:
 
         They go straight from registers if that takes little code, and otherwise through a loop.
         """
-        lanes, columns = rows[0][0].lanes, range(len(rows[0]))
-        count = len(rows) if count is None else count
-
-        def places(row: Size) -> list[Indices]:
-            indices = leading(row)
-            return [[*indices, first + j * lanes] for j in columns]
-
-        if not self.is_costly and isinstance(count, int):
-            for i in range(count):
-                for indices, value in zip(places(i), rows[i], strict=True):
-                    self.store(indices, value, mask)
+        lanes, count = rows[0][0].lanes, len(rows) if count is None else count
+        if self.is_costly or not isinstance(count, int):
+            self.store_rows(self.spill(rows), lanes, count, leading, first, mask)
             return
-        spilled, group = self.spill(rows), min(max(INTERLEAVED // len(columns), 1), len(rows))
+        for i in range(count):
+            indices = leading(i)
+            for j, value in enumerate(rows[i]):
+                self.store([*indices, first + j * lanes], value, mask)
+
+    def store_rows(
+        self,
+        spilled: Buffer,
+        lanes: int,
+        count: Size,
+        leading: Callable[[Size], Indices],
+        first: Size,
+        mask: PrimExpr | None = None,
+    ) -> None:
+        """As `store_tile`, from memory."""
+        height, width = map(int, spilled.shape)
+        group = min(max(INTERLEAVED * lanes // width, 1), height) if self.is_costly else 1
         with self.k.range(ceil_div(count, group), "rows") as turn:
             vectors: list[tuple[Indices, PrimExpr]] = []
             for i in range(group):  # The last turn may repeat a row.
                 row = self.k.let(minimum(turn * group + i, count - 1), "row", count)
-                values = (spilled.vector([row, j * lanes], lanes) for j in columns)
-                vectors += zip(places(row), values, strict=True)
-            self.store_together(vectors, mask)
+                indices, columns = leading(row), range(0, width, lanes)
+                vectors += (
+                    ([*indices, first + j], spilled.vector([row, j], lanes)) for j in columns
+                )
+            if self.is_costly:
+                self.store_together(vectors, mask)
+            else:
+                for place, value in vectors:
+                    self.store(place, value, mask)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tvm.ir.scalar import Apply, PrimExpr, apply, splat
 
-_NOT_LANEWISE = ("splat", "ramp", "load", "if_then_else", "checked")
+_NOT_LANEWISE = ("pick", "splat", "ramp", "load", "if_then_else", "checked")
 
 
 def _joined(vectors: Sequence[PrimExpr]) -> PrimExpr:

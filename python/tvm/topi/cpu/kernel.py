@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import attrs
 
-from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, same, unravel
+from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, same, simplify, unravel
 from tvm.ir.intrinsics import ramp
 from tvm.ir.scalar import (
     HANDLE,
@@ -16,6 +17,8 @@ from tvm.ir.scalar import (
     PrimExpr,
     Size,
     Var,
+    all_of,
+    apply,
     as_expr,
     splat,
     substitute,
@@ -25,10 +28,12 @@ from tvm.te.evaluate import Reshaped
 from tvm.te.lower import Lowering
 from tvm.te.tensor import Axis, Computed, Tensor, dependencies, inline, replace_reads
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import Buffer, ForKind, load
+from tvm.tir.stmt import Buffer, ForKind, Let, load
 from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cpu.generic import schedule_generic
+from tvm.topi.cpu.transposition import copy_by_squares
 
+T = TypeVar("T")
 PARALLEL_CYCLES = 4000  # About what two trips through the pool cost.
 
 
@@ -80,6 +85,8 @@ class Kernel(Builder):
         )
 
     def compute(self, tensor: Tensor, into: Buffer) -> None:
+        if tensor not in self.buffers and copy_by_squares(self, tensor, into):
+            return
         schedule = schedule_generic(tensor, self.buffers.keys() - {tensor}, self.target)
         Lowering(self, schedule, {**self.buffers, tensor: into}).run()
 
@@ -108,12 +115,22 @@ class Kernel(Builder):
         return replace_reads(inline(tensor[indices], self.buffers.keys() | special.keys()), fetch)
 
     def vector(
-        self, tensor: Tensor, indices: Sequence[Size], lanes: int, mask: PrimExpr | None
+        self,
+        tensor: Tensor,
+        indices: Sequence[Size],
+        lanes: int,
+        mask: PrimExpr | None,
+        axis: int = -1,
+        given: Mapping[Tensor, PrimExpr] = {},
     ) -> PrimExpr:
-        """The elements from `indices` on, along the last axis."""
-        lane = Var("lane", extent=lanes)
-        scalar = self.element(tensor, [*indices[:-1], indices[-1] + lane])
-        return splat(Vectorizer(lane, mask).expr(scalar), lanes)
+        """The elements from `indices` on, along `axis`. `given` has some tensors' vectors there."""
+        lane, place = Var("lane", extent=lanes), list(indices)
+        place[axis] += lane
+        stand_ins = {t: apply("given", (lane,), t.dtype, detail=t) for t in given}
+        vectors: dict[PrimExpr, PrimExpr] = {stand_ins[t]: value for t, value in given.items()}
+        return splat(
+            Vectorizer(lane, mask, vectors).expr(self.element(tensor, place, stand_ins)), lanes
+        )
 
     def strided(self, tensor: Tensor, linear_axes: int = 1) -> Strided:
         """Read in place if the last `linear_axes` have fixed strides; otherwise make a copy."""
@@ -127,6 +144,36 @@ class Kernel(Builder):
                         lambda i: canonical(substitute(index, dict(zip(axes, i, strict=True)))),
                     )
         return Strided.of(self.materialize(tensor))
+
+    def size(self, value: Size, name: str) -> Size:
+        """Compute a size once, here. A name in place of a formula keeps later ones short."""
+        if isinstance(value := simplify(value), int):
+            return value
+        self.emit(Let(var := Var(name, is_size=True), value))
+        return var
+
+    @contextmanager
+    def part_of(self, count: Size, part: Size, parts: Size, name: str) -> Iterator[Size]:
+        """Loop over one of `parts` nearly equal pieces of a range."""
+        first, stop = (n * count // parts for n in (part, part + 1))
+        with self.range(stop, name, start=first) as index:
+            yield simplify(self.let(index, name, count))
+
+    def cheapest(self, options: Sequence[T], cost: Callable[[T], Size]) -> Iterator[T]:
+        """Write code for each option, of which the one that costs least runs."""
+        costs = [self.size(cost(option), "cost") for option in options] if options[1:] else [0]
+        with ExitStack() as otherwise:
+            for position, option in enumerate(options):
+                later, before = costs[position + 1 :], dict(self.buffers)
+                with self.if_(all_of(*(costs[position] <= other for other in later))):
+                    yield option
+                self.buffers = {
+                    t: b
+                    for t, b in self.buffers.items()
+                    if t in before or b.data in self.parameters
+                }
+                if later:
+                    otherwise.enter_context(self.else_())
 
     @contextmanager
     def tasks(self, extents: Sequence[Size], cycles: Size) -> Iterator[list[Size]]:

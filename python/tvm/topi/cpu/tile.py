@@ -19,6 +19,7 @@ from tvm.te.tensor import Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.arithmetic import Arithmetic
+from tvm.topi.cpu.estimates import estimate
 from tvm.topi.slicing import pad_constant
 
 FLOAT_BYTES = 4
@@ -26,13 +27,8 @@ LINE = 16  # Floats in a cache line.
 FMA_PORTS, FMA_LATENCY, LOAD_PORTS = 2, 4, 2
 MAX_ROWS = 8  # Each row may need an address register.
 EVEN_TILES_PER_CORE = 8  # From here on, a few more tiles are worth equal shares for the threads.
-TYPICAL_SIZE = 192  # What the cost models assume of a size that is not known yet.
+UNROLLED_PRODUCTS = 48  # In one trip of the inner loop: enough to hide the loop's own work.
 PLAIN = Arithmetic()
-
-
-def estimate(size: Size) -> int:
-    size = simplify(size)
-    return max(size, 1) if isinstance(size, int) else TYPICAL_SIZE
 
 
 def step_cycles(rows: int, vectors: int) -> float:
@@ -74,7 +70,7 @@ class Tiling:
                 tiles += -tiles % target.num_cores
             height = -(-rows // tiles) if isinstance(rows, int) and isinstance(tiles, int) else most
             options.append(Tiling(rows, columns, tiles, height, vectors, lanes, arithmetic))
-        return min(options, key=lambda tiling: tiling.cycles)
+        return min(options, key=lambda tiling: tiling.cycles_per_row)
 
     @property
     def width(self) -> int:
@@ -90,15 +86,20 @@ class Tiling:
         return ceil_div(self.columns, self.width)
 
     @property
-    def cycles(self) -> float:
-        """For one step of all tiles."""
-        rows = estimate(self.rows)
-        tiles = self.tiles if isinstance(self.tiles, int) else -(-rows // self.height)
-        short = tiles * self.height - rows if isinstance(self.rows, int) else 0
-        column = (tiles - short) * step_cycles(self.height, self.vectors) + short * step_cycles(
-            self.height - 1, self.vectors
-        )
+    def cycles_per_row(self) -> float:
+        """For one step of all panels."""
+        tall, short = (step_cycles(self.height - n, self.vectors) for n in (0, 1))
+        column = tall / self.height
+        if isinstance(self.rows, int) and isinstance(self.tiles, int):
+            spare = self.tiles * self.height - self.rows
+            column = ((self.tiles - spare) * tall + spare * short) / max(self.rows, 1)
         return column * -(-estimate(self.columns) // self.width)
+
+    def is_whole(self, panel: Size) -> PrimExpr | bool:
+        return same(self.columns % self.width, 0) or panel < self.columns // self.width
+
+    def first_column(self, k: Builder, whole_panel: Size) -> Size:
+        return k.let(whole_panel, "panel", self.columns // self.width) * self.width
 
     def first_row(self, tile: Size) -> Size:
         is_even = same(self.rows, self.tiles * self.height)
@@ -194,7 +195,7 @@ def multiply(
         def step(r: Size) -> None:
             arithmetic.step(k, totals, rows, start + r * stride, panel, (done + r) * width)
 
-        most = arithmetic.unroll
+        most = min(arithmetic.unroll, max(UNROLLED_PRODUCTS // (tiling.height * tiling.vectors), 2))
         unroll = next((n for n in range(most, 1, -1) if same(run % n, 0)), min(most, 2))
         with k.range(run // unroll, "k") as block:
             if prefetch:
@@ -204,3 +205,9 @@ def multiply(
         with k.range(run, "k", start=run // unroll * unroll) as r:
             step(r)
     return [[k.let(total.value) for total in sums] for sums in totals]
+
+
+def store_totals(k: Builder, into: Buffer, totals: Sequence[Sequence[PrimExpr]]) -> None:
+    for i, row in enumerate(totals):
+        for j, total in enumerate(row):
+            k.store(into, [i, j * total.lanes], total)

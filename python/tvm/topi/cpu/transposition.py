@@ -1,0 +1,102 @@
+"""Read a tensor along its last axis when its memory runs along another: a square at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tvm.ir.arith import ceil_div, linear_in, product, proves, same
+from tvm.ir.intrinsics import ramp
+from tvm.ir.scalar import INDEX, PrimExpr, Size, applications, apply, as_expr, itemsize, minimum
+from tvm.te.tensor import Axis, Computed, Tensor, dependencies
+from tvm.tir.stmt import Buffer, Store
+from tvm.topi.checks import replaced
+from tvm.topi.cpu.estimates import estimate
+
+if TYPE_CHECKING:
+    from tvm.topi.cpu.kernel import Kernel
+
+HALF = 4  # Lanes. Every machine shuffles cheaply inside 128 bits, and whole groups of 128 bits.
+
+
+def _exchanged(vectors: Sequence[PrimExpr], distance: int, grain: int) -> list[PrimExpr]:
+    """Interleave the vectors that are `distance` apart, in pieces of `grain` lanes."""
+    lanes, result = vectors[0].lanes, list(vectors)
+    span = HALF if grain < HALF else lanes
+    for first in (i for i in range(lanes) if not i & distance):
+        for side in (0, 1):
+            order = tuple(
+                base + side * span // 2 + piece + source * lanes + lane
+                for base in range(0, lanes, span)
+                for piece in range(0, span // 2, grain)
+                for source in (0, 1)
+                for lane in range(grain)
+            )
+            pair = vectors[first], vectors[first + distance]
+            result[first + side * distance] = apply("pick", pair, pair[0].dtype, lanes, order)
+    return result
+
+
+def transposed(vectors: Sequence[PrimExpr]) -> list[PrimExpr]:
+    """As many vectors as each has lanes, which is a power of two from 4 up."""
+    result = _exchanged(_exchanged(vectors, 2, 1), 1, 1)
+    distance = len(vectors) // 2
+    while distance >= HALF:
+        result, distance = _exchanged(result, distance, HALF), distance // 2
+    return result
+
+
+def streaming_axis(k: Kernel, tensor: Tensor) -> int | None:
+    """An axis other than the last along which all reads are contiguous or stay in place."""
+    stages = (t for t in dependencies([tensor], k.buffers) if t not in k.buffers)
+    if tensor.ndim < 2 or not all(isinstance(t, Computed) and not t.combiner for t in stages):
+        return None
+    axes = [Axis("i", size) for size in tensor.shape]
+    loads = [node for node in applications(k.element(tensor, axes)) if node.op == "load"]
+
+    def strides(axis: Axis) -> set[Size | None]:
+        lines = (linear_in(load.args[1], axis) for load in loads)
+        return {line and line[1] for line in lines} - {0}
+
+    if itemsize(tensor.dtype) != 4 or strides(axes[-1]) <= {1}:
+        return None
+    return next((n for n, axis in enumerate(axes[:-1]) if strides(axis) == {1}), None)
+
+
+def square(
+    k: Kernel, tensor: Tensor, corner: Sequence[Size], axis: int, lanes: int, mask: PrimExpr | None
+) -> list[PrimExpr]:
+    """The vectors at `lanes` positions of `axis` from `corner` on. `mask` says which exist.
+
+    Past the end of the last axis, lanes repeat its last element.
+    """
+    last = tensor.shape[-1]
+
+    def column(offset: int) -> PrimExpr:
+        index = corner[-1] + offset
+        index = index if proves(index < last) else k.let(minimum(index, last - 1), "i", last)
+        return k.let(k.vector(tensor, replaced(corner, len(corner) - 1, index), lanes, mask, axis))
+
+    return transposed([column(offset) for offset in range(lanes)])
+
+
+def copy_by_squares(k: Kernel, tensor: Tensor, into: Buffer) -> bool:
+    """Compute `tensor` that way, if that suits it."""
+    if (axis := streaming_axis(k, tensor)) is None:
+        return False
+    height, width, lanes = tensor.shape[axis], tensor.shape[-1], k.target.vector_bytes // 4
+    while lanes > min(estimate(height), estimate(width)):
+        lanes //= 2
+    if lanes < HALF:
+        return False
+    grid = replaced(tensor.shape[:-1], axis, ceil_div(height, lanes))
+    with k.tasks(grid, product(tensor.shape) // 2) as place:
+        top = place[axis] * lanes
+        mask = None if same(height % lanes, 0) else k.let(ramp(top, 1, lanes) < height)
+        for column, tail in k.vectors(width, lanes):
+            corner = [*replaced(place, axis, top), column]
+            for n, value in enumerate(square(k, tensor, corner, axis, lanes, mask)):
+                with k.if_(top + n < height):
+                    position = into.position(replaced(corner, axis, top + n))
+                    k.emit(Store(into.data, as_expr(position, INDEX), value, tail))
+    return True
