@@ -29,10 +29,24 @@ class Port:
         self.info, self.words = info, words
         self.array: np.ndarray | None = None
         self._memory = np.empty(0, np.uint8)
+        self._is_borrowed = False
+
+    def borrow(self, source: np.ndarray) -> bool:
+        """Point at the caller's array, if kernels can read it as it is. They never write to it."""
+        fits = source.dtype == self.info.dtype and self.info.accepts(source.shape)
+        if not (fits and source.flags.c_contiguous and source.flags.aligned):
+            return False
+        self.array, self._is_borrowed = source, True
+        self.words[:] = (source.ctypes.data, source.nbytes, *source.shape)
+        return True
+
+    def give_back(self) -> None:
+        if self._is_borrowed:
+            self.array, self._is_borrowed = None, False
 
     def write(self, value: Any) -> None:
         try:
-            source, array = as_numpy(value), self.array
+            source, array = as_numpy(value), None if self._is_borrowed else self.array
         except ValueError as error:
             raise InputError(f'input "{self.info.name}" is not an array: {error}') from None
         if array is None or source.shape != array.shape or source.dtype != array.dtype:
@@ -53,6 +67,7 @@ class Port:
 
     def _resize(self, shape: tuple[int, ...]) -> np.ndarray:
         array = self.array = empty(shape, self.info.dtype).view  # Zeroed.
+        self._is_borrowed = False
         self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
         return array
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import InputError, UnsupportedError
+from tvm.error import InputError, ShapeError, UnsupportedError
 from tvm.runtime.devices import Device
 from tvm.runtime.executable import OBJECT, Executable
 from tvm.runtime.frame import Frame, Port
 from tvm.runtime.native import RunContext
-from tvm.runtime.ndarray import NDArray
+from tvm.runtime.ndarray import NDArray, as_numpy, from_dlpack
 from tvm.runtime.timing import BenchmarkResult, Profile, measure
 
 
@@ -81,6 +81,31 @@ class GraphModule:
                 self._set(key, value)
             for name, array in params.items():
                 self._set(name, array)
+
+    def set_input_zero_copy(self, key: str | int, value: Any) -> None:
+        """Let runs read an array, or any DLPack tensor, where it is. Its type must be exact."""
+        is_foreign = not isinstance(value, NDArray | np.ndarray)
+        port, array = self._input(key), as_numpy(from_dlpack(value) if is_foreign else value)
+        with self._lock:
+            if not port.borrow(array):
+                got = f"{array.dtype}{list(array.shape)} with strides {array.strides}"
+                raise ShapeError(f"a contiguous {port.info}", got, f'input "{port.info.name}"')
+
+    def call(self, *inputs: Any) -> list[np.ndarray]:
+        """Run on all the inputs, read in place where they allow it. The caller owns the results."""
+        if len(inputs) != len(self._inputs):
+            raise InputError(f"the model has {len(self._inputs)} inputs, and gets {len(inputs)}")
+        with self._lock:
+            self._has_run = False
+            try:
+                for port, value in zip(self._inputs, inputs, strict=True):
+                    if not port.borrow(as_numpy(value)):
+                        port.write(value)
+                self._frame.run(self._outputs)
+            finally:
+                for port in self._inputs:
+                    port.give_back()
+            return [port.take() for port in self._outputs]
 
     def run(self, /, **inputs: Any) -> None:
         with self._lock:

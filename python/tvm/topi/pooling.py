@@ -152,7 +152,7 @@ def adaptive_pool(
     """Output `i` of `n` covers from floor(i * size / n) up to ceil((i + 1) * size / n)."""
     data = to_layout(data, layout, channels_last(rank))
     old = data.shape[1:-1]
-    new = old if output_size is None else per_axis(output_size, rank, "output_size")
+    new = old if output_size is None else checked_sizes(per_axis(output_size, rank, "output_size"))
     for size in (*old, *new):
         require(size > 0, "sizes above zero", got=[old, new])
     longest = [

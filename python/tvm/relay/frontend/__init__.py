@@ -2,5 +2,6 @@
 
 from tvm.relay.frontend import common
 from tvm.relay.frontend.onnx.importer import from_onnx
+from tvm.relay.frontend.pytorch import from_pytorch
 
-__all__ = ["common", "from_onnx"]
+__all__ = ["common", "from_onnx", "from_pytorch"]

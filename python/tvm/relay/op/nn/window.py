@@ -19,7 +19,8 @@ def _windowed(compute: Callable[..., Any], rank: int, *kind: str) -> Callable[[B
 
     def normalize(given: dict[str, Any]) -> None:
         for name in _PER_AXIS & given.keys():
-            given[name] = None if given[name] is None else per_axis(given[name], rank, name)
+            if not isinstance(given[name], Expr | None):
+                given[name] = per_axis(given[name], rank, name)
         if "padding" in given:
             given["padding"] = both_sides(given["padding"], rank)
 
@@ -278,21 +279,21 @@ def adaptive_max_pool3d(
 
 @_windowed(pooling.adaptive_pool, 1, "avg")
 def adaptive_avg_pool1d(
-    data: Expr, output_size: Sizes | None = None, layout: str = "NCW", out_layout: str = ""
+    data: Expr, output_size: Sizes | Expr | None = None, layout: str = "NCW", out_layout: str = ""
 ) -> Expr:
     """The average of each of `output_size` windows that cover the input evenly."""
 
 
 @_windowed(pooling.adaptive_pool, 2, "avg")
 def adaptive_avg_pool2d(
-    data: Expr, output_size: Sizes | None = None, layout: str = "NCHW", out_layout: str = ""
+    data: Expr, output_size: Sizes | Expr | None = None, layout: str = "NCHW", out_layout: str = ""
 ) -> Expr:
     """The average of each of `output_size` windows that cover the input evenly."""
 
 
 @_windowed(pooling.adaptive_pool, 3, "avg")
 def adaptive_avg_pool3d(
-    data: Expr, output_size: Sizes | None = None, layout: str = "NCDHW", out_layout: str = ""
+    data: Expr, output_size: Sizes | Expr | None = None, layout: str = "NCDHW", out_layout: str = ""
 ) -> Expr:
     """The average of each of `output_size` windows that cover the input evenly."""
 

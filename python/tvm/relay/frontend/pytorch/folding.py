@@ -1,0 +1,127 @@
+"""Weights that are folded into a compiled graph, and how a change to one is noticed.
+
+PyTorch's version counters miss writes through `.data`. So each weight shares its memory with a
+copy-on-write clone: any write first moves the weight to new memory, and its address gives it away.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+
+from tvm.relay.frontend.pytorch.operands import as_array
+
+MAX_REFOLDS = 3  # What changes more often is passed in with each call instead.
+_address = torch._C._data_address  # Unlike `data_ptr`, this does not count as a write.
+
+
+def _private_file_mappings() -> list[range]:
+    with contextlib.suppress(OSError):
+        rows = (line.split() for line in Path("/proc/self/maps").read_text().splitlines())
+        spans = (row[0].split("-") for row in rows if row[1].endswith("p") and row[4] != "0")
+        return [range(int(start, 16), int(stop, 16)) for start, stop in spans]
+    return []
+
+
+def _snapshot(weight: torch.Tensor, files: Sequence[range]) -> torch.Tensor | None:
+    """None if the weight may be written without PyTorch knowing, as through a NumPy array."""
+    storage = weight.untyped_storage()
+    users = torch._C._storage_Use_Count(storage._cdata) - 1
+    if storage.is_shared() or (not storage.resizable() and users > 1):
+        return None
+    with contextlib.suppress(RuntimeError):
+        return torch._lazy_clone(weight.detach())
+    # Memory that PyTorch does not own cannot be shared this way. If it is only a private view of
+    # a file, as after from_pretrained, nothing else can see it, and PyTorch may as well own a copy.
+    if any(_address(weight) in each for each in files):
+        with contextlib.suppress(RuntimeError, AttributeError):
+            _adopt(weight)
+            return torch._lazy_clone(weight.detach())
+    return None
+
+
+def _adopt(weight: torch.Tensor) -> None:
+    """All tensors on the storage move with it."""
+    storage: Any = weight.untyped_storage()
+    storage._swap_data_ptr_(storage.clone())
+
+
+def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return torch.equal(*(x.detach().contiguous().view(-1).view(torch.uint8) for x in (a, b)))
+
+
+@attrs.define
+class _Folded:
+    """One build, with a snapshot of each input that it has folded, by position."""
+
+    snapshots: dict[int, torch.Tensor]
+    run: Any
+    places: list[tuple[int, int]] = attrs.field(factory=list)
+
+    def _places(self, tensors: Any) -> list[tuple[int, int]]:
+        return [(_address(tensors[n]), tensors[n].storage_offset()) for n in self.snapshots]
+
+    def changed(self, inputs: Sequence[Any]) -> list[int]:
+        """Some operators move a weight without changing it. Then it only needs a new snapshot."""
+        if (places := self._places(inputs)) == self.places:
+            return []
+        changed = []
+        for n, place, old in zip(self.snapshots, places, self._places(self.snapshots), strict=True):
+            if place != old:
+                is_same = _have_same_bits(inputs[n], self.snapshots[n])
+                if is_same and (snapshot := _snapshot(inputs[n], [])) is not None:
+                    self.snapshots[n] = snapshot
+                else:
+                    changed.append(n)
+        self.places = self._places(self.snapshots)
+        return changed
+
+
+class Builds:
+    """The builds of one graph. Dynamo gives modules of one class the same graph."""
+
+    def __init__(
+        self, weights: Sequence[int], build: Callable[[dict[int, np.ndarray]], Any]
+    ) -> None:
+        self.weights, self._build = weights, build
+        self._builds: dict[tuple[int, ...], _Folded] = {}
+        self._changes = collections.Counter[int]()
+        self._watchers: dict[tuple[int, ...], list[Any]] = {}
+        self._lock = threading.Lock()
+
+    def current(self, inputs: Sequence[Any]) -> Any:
+        """What `build` gives for the weights as they are now."""
+        with self._lock:
+            key = tuple(id(inputs[n]) for n in self.weights)
+            if folded := self._builds.get(key):
+                if not (changed := folded.changed(inputs)):
+                    return folded.run
+                self._forget(key, changed)
+                key = tuple(id(inputs[n]) for n in self.weights)
+            files = _private_file_mappings()
+            with torch.inference_mode(False), torch.no_grad():
+                taken = ((n, _snapshot(inputs[n], files)) for n in self.weights)
+                snapshots = {n: each for n, each in taken if each is not None}
+                run = self._build({n: as_array(each.clone()) for n, each in snapshots.items()})
+            self._builds[key] = _Folded(snapshots, run)
+            self._watchers[key] = [
+                weakref.ref(inputs[n], lambda _, n=n: self._forget(key, [n]))  # type: ignore[misc]
+                for n in self.weights
+            ]
+            return run
+
+    def _forget(self, key: tuple[int, ...], changed: Sequence[int]) -> None:
+        self._builds.pop(key, None)
+        self._changes.update(changed)
+        self.weights = [n for n in self.weights if self._changes[n] <= MAX_REFOLDS]
+        for gone in self._watchers.keys() - self._builds.keys() - {key}:
+            del self._watchers[gone]
