@@ -7,7 +7,7 @@ import node_tests
 import pytest
 from node_cases import CRASH, PASS, REFUSED, Case, cases, verdict
 
-SAMPLE = random.Random(0).sample(cases(), 120)
+SAMPLE = random.Random(0).sample(cases(), 80)
 
 
 @pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)

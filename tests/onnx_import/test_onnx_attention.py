@@ -103,13 +103,6 @@ ROWS = {
     ),
     "causal-cross": vendor("MultiHeadAttention", X, LONG, LONG, num_heads=2, unidirectional=1),
     "one-query": vendor("MultiHeadAttention", X[:, :1], Y, Y, num_heads=2, unidirectional=1),
-    "step-positions": grouped(1, np.int32([4, 4]), 5, *ANGLES, np.array([[7], [1]]), do_rotary=1),
-    "prompt-positions": grouped(
-        4, np.int32([3]), 4, *ANGLES, np.array([[7, 1, 2, 3]]), do_rotary=1
-    ),
-    "sink-and-bias": grouped(2, np.int32([5]), 6, None, None, None, floats(1, 4, 2, 6), weight(4)),
-    "norms": grouped(1, np.int32([4]), 5, *[None] * 7, *NORM),
-    "both-ways": grouped(2, np.int32([5]), 6, causal=0),
     "masked": vendor(
         "MultiHeadAttention", X, Y, X, None, MASK, num_heads=4, mask_filter_value=-2.0
     ),
@@ -145,6 +138,35 @@ ROWS = {
 @table(ROWS)
 def test_node(row, dynamic: bool) -> None:
     row.check(dynamic)
+
+
+@table(
+    {
+        "step-positions": grouped(
+            1, np.int32([4, 4]), 5, *ANGLES, np.array([[7], [1]]), do_rotary=1
+        ),
+        "prompt-positions": grouped(
+            4, np.int32([3]), 4, *ANGLES, np.array([[7, 1, 2, 3]]), do_rotary=1
+        ),
+        "sink-and-bias": grouped(
+            2, np.int32([5]), 6, None, None, None, floats(1, 4, 2, 6), weight(4)
+        ),
+        "both-ways": grouped(2, np.int32([5]), 6, causal=0),
+    }
+)
+def test_group_query_attention(row) -> None:
+    row.check()
+
+
+def test_group_query_attention_normalizes_heads() -> None:
+    """ONNX Runtime does that only on GPUs, so it gets heads that are normalized already."""
+    model, feed = grouped(1, np.int32([4]), 5).build()
+    for name, scale in zip(("x0", "x1"), NORM, strict=True):
+        heads = feed[name].reshape(-1, 16)
+        heads = heads / np.sqrt(np.mean(heads**2, 1, keepdims=True)) * scale.array
+        feed[name] = heads.reshape(feed[name].shape)
+    actual = results(*grouped(1, np.int32([4]), 5, *[None] * 7, *NORM).build())
+    assert_close(actual[0], onnxruntime_results(model, feed)[0])
 
 
 def test_samples_have_their_own_lengths_in_a_cache() -> None:

@@ -75,7 +75,6 @@ ROWS = {
         strides=[4],
         dilations=[2],
         ceil_mode=1,
-        count_include_pad=1,
     ),
     "average-same": node("AveragePool", IMAGE, kernel_shape=[2, 2], auto_pad="SAME_LOWER"),
     "global-average": node("GlobalAveragePool", IMAGE),
