@@ -120,16 +120,23 @@ def absorb_padding(call: Call, _: Uses) -> Expr | None:
 
 @rules.on(*(f"{name}_transpose" for name in CONVOLUTIONS))
 def crop_after_transposed_convolution(call: Call, _: Uses) -> Expr | None:
-    """Unpadded, its phases read the same inputs, and so can fill a vector together."""
-    attrs, rank = call.attrs, call.ndim - 2
+    """Unpadded, and with as many taps each, its phases can fill a vector together."""
+    (data, weight), attrs, letters = call.args, call.attrs, "DHW"[2 - call.ndim :]
     layout = attrs.out_layout or attrs.data_layout
     channels = call.shape[layout.index("C")]
-    if not isinstance(channels, int) or channels >= FEW_CHANNELS or max(attrs.strides) == 1:
+    if not weight.checked_type.is_static or channels >= FEW_CHANNELS or max(attrs.strides) == 1:
         return None
-    if not any(attrs.padding):
+    zeros, crops = {}, {}
+    for n, letter in enumerate(letters):
+        taps, stride = weight.shape[attrs.kernel_layout.index(letter)], attrs.strides[n]
+        more = -taps % stride if attrs.dilation[n] == 1 and taps > stride else 0
+        before, after = attrs.padding[n :: len(letters)]
+        zeros[letter], crops[letter] = (0, more), (-before, attrs.output_padding[n] - after - more)
+    if not any(map(any, crops.values())):
         return None
-    crops = {x: (-attrs.padding[n], -attrs.padding[rank + n]) for n, x in enumerate("DHW"[-rank:])}
-    whole = call.with_attrs(call.args, padding=[0] * 2 * rank)
+    weight = op.nn.pad(weight, [zeros.get(letter, (0, 0)) for letter in attrs.kernel_layout])
+    none = [0] * len(letters)
+    whole = call.with_attrs([data, weight], padding=none * 2, output_padding=none, kernel_size=None)
     return op.nn.pad(whole, [crops.get(letter, (0, 0)) for letter in layout])
 
 
