@@ -25,16 +25,18 @@ def test_a_module_prints_as_relay_does():
     parts = relay.split(relay.nn.relu(x) * relay.const(2.0), 2)
     body = relay.Tuple([relay.sum(parts[0], axis=[1]) + weight(1), x])
     assert str(transform.InferType()(module(body))) == textwrap.dedent("""\
-        def @main(%x: Tensor[(2, ?), float32]) -> (Tensor[(1), float32], Tensor[(2, ?), float32]) {
+        def @main(%x: {x} /* ty={x} */) -> (Tensor[(1), float32], Tensor[(2, ?), float32]) {
           %0 = nn.relu(%x) /* ty=Tensor[(2, ?), float32] */;
-          %1 = multiply(%0, 2f) /* ty=Tensor[(2, ?), float32] */;
+          %1 = multiply(%0, 2f /* ty=float32 */) /* ty=Tensor[(2, ?), float32] */;
           %2 = split(%1, indices_or_sections=2) /* ty=({row}, {row}) */;
           %3 = %2.0 /* ty={row} */;
           %4 = sum(%3, axis=[1]) /* ty=Tensor[(1), float32] */;
-          %5 = add(%4, meta[relay.Constant][0]) /* ty=Tensor[(1), float32] */;
+          %5 = add(%4, meta[relay.Constant][0] /* ty={one} */) /* ty={one} */;
           (%5, %x) /* ty=(Tensor[(1), float32], Tensor[(2, ?), float32]) */
         }
-        """).replace("{row}", "Tensor[(1, ?), float32]")
+        """).replace("{row}", "Tensor[(1, ?), float32]").replace(
+        "{one}", "Tensor[(1), float32]"
+    ).replace("{x}", "Tensor[(2, ?), float32]")
 
 
 def test_a_called_function_prints_once():

@@ -64,7 +64,7 @@ def test_the_dump_shows_passes_that_changed_something(monkeypatch, capsys):
     Sequential([transform.SimplifyExpr(), transform.FoldConstant()])(module(X + -relay.const(1.0)))
     dump = capsys.readouterr().err
     assert dump.startswith("// FoldConstant")
-    assert "add(%x, -1f)" in dump
+    assert "add(%x, -1f " in dump
 
 
 def test_unused_functions_are_removed():

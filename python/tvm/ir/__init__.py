@@ -35,6 +35,8 @@ __getattr__ = lazy_names(
         "Constructor": "tvm.relay.adt:Constructor",
         "GlobalVar": "tvm.relay.expr:GlobalVar",
         "Op": "tvm.relay.op.registry:Op",
+        "load_json": "tvm.relay.formats.nodes:load_json",
+        "save_json": "tvm.relay.formats.nodes:save_json",
         "RelayExpr": "tvm.relay.expr:Expr",
         "TypeData": "tvm.relay.adt:TypeData",
     },

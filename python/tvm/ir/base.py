@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -13,6 +13,7 @@ from tvm.error import UnsupportedError
 from tvm.ir import scalar
 
 T = TypeVar("T")
+Nested = Generator[Any, Any, T]
 
 
 @attrs.frozen
@@ -76,6 +77,20 @@ def dependency_order(
             seen.add(node)
             stack.append((node, True))
             stack.extend((child, False) for child in reversed(children(node)))
+
+
+def run_nested(task: Nested[T]) -> T:
+    """Recursion without Python's stack: where a task would call another, it yields it."""
+    stack: list[Nested[Any]] = [task]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as done:
+            stack.pop()
+            result = done.value
+    return result  # type: ignore[no-any-return]
 
 
 class Integer(int):
@@ -152,6 +167,10 @@ def make_node(type_key: str, **fields: Any) -> Attrs:
     return Attrs(fields)
 
 
+class Closed(tuple):
+    """In a structure, parts that share no variable or node with what comes before them."""
+
+
 def _tokens(root: Any, map_free_vars: bool, sizes: list[scalar.Var]) -> Iterator[Hashable]:
     """Flatten a structure, without recursion, so that equal structures give equal tokens.
 
@@ -186,6 +205,8 @@ def _tokens(root: Any, map_free_vars: bool, sizes: list[scalar.Var]) -> Iterator
         elif isinstance(item, Mapping):
             stack.append(sorted(item.items()))
         elif isinstance(item, list | tuple):
+            if isinstance(item, Closed):
+                numbers.clear()
             yield ("items", len(item))
             stack.extend(reversed(item))
         else:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tvm.error import ModelError
-from tvm.ir.base import Attrs, Node
+from tvm.ir.base import Attrs, Closed, Node
 from tvm.ir.type import GlobalTypeVar
+from tvm.runtime.functions import get_global_func
 
 
 class GlobalName:
@@ -33,7 +34,7 @@ def _name(key: GlobalName | str) -> str:
 class IRModule(Node):
     """Holds graph functions or loop functions.
 
-    Each prints itself with `definition(name, ...)`, and makes its key with `reference(name)`.
+    Each makes its key with `reference(name)`. A loop function prints itself with `definition`.
     """
 
     def __init__(
@@ -109,14 +110,30 @@ class IRModule(Node):
 
     def structure(self) -> Sequence[Any]:
         data_types = {key.name_hint: data for key, data in self.type_definitions.items()}
-        return [self._functions, data_types, self.attrs]
+        closed = (
+            {k: Closed([x]) for k, x in part.items()} for part in (self._functions, data_types)
+        )
+        return [*closed, self.attrs]
 
     def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
-        return f'#[version = "0.0.5"]\n{self._text(annotate)}'
+        return self._text(True, show_meta_data, annotate)
 
-    def _text(self, annotate: Any = None) -> str:
-        functions = (each.definition(name, annotate) for name, each in self._functions.items())
-        return "\n\n".join([*map(str, self.type_definitions.values()), *functions]) + "\n"
+    def _text(self, has_header: bool, has_metadata: bool, annotate: Any) -> str:
+        """Until Relay is imported, no module can hold a graph."""
+        if printer := get_global_func("relay.printer.module_text", allow_missing=True):
+            return str(printer(self, has_header, has_metadata, annotate))
+        return (
+            "\n\n".join(f.definition(name, annotate) for name, f in self._functions.items()) + "\n"
+        )
 
     def __repr__(self) -> str:
-        return self._text()
+        return self._text(False, False, None)
+
+    def __copy__(self, *_: object) -> IRModule:
+        """Functions never change, so copies share them."""
+        return self.with_functions(self._functions)
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_global_func("node.LoadJSON"), (get_global_func("node.SaveJSON")(self),)

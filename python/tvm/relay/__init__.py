@@ -16,7 +16,7 @@ from tvm.ir.type import (
     TypeVar,
     scalar_type,
 )
-from tvm.relay import adt, analysis, build_module, loops, op, prelude, qnn, transform
+from tvm.relay import adt, analysis, build_module, loops, op, prelude, printer, qnn, transform
 from tvm.relay.adt import (
     Clause,
     Constructor,
@@ -51,6 +51,7 @@ from tvm.relay.expr import (
     var,
 )
 from tvm.relay.expr_functor import ExprFunctor, ExprMutator, ExprVisitor
+from tvm.relay.formats.parser import fromtext, parse, parse_expr
 from tvm.relay.op import image, nn, random, vision
 from tvm.relay.prelude import Prelude
 from tvm.relay.scope_builder import ScopeBuilder

@@ -6,7 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import overload
+from typing import Any, overload
 
 from tvm.ir.base import dependency_order
 from tvm.ir.module import IRModule
@@ -18,15 +18,22 @@ def post_order(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> It
     return dependency_order([root], lambda node: node.children, skip)
 
 
-def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:
-    """Visit each node once: those inside primitive functions and the bound variables too."""
+def inner_nodes(node: Expr) -> Sequence[Expr]:
+    """A node's children, with primitive functions and their bodies too."""
+    if isinstance(node, Function):
+        return (node.body,)
+    return (node.op, *node.args) if isinstance(node, Call) and not node.name else node.children
 
-    def parts(node: Expr) -> Sequence[Expr]:
-        if isinstance(node, Function):
-            return (*node.params, node.body)
-        if isinstance(node, Call) and not node.name:
+
+def post_order_visit(expr: Expr, fvisit: Callable[[Any], object]) -> None:
+    """Visit each node once: operators, bound variables and primitive functions' nodes too."""
+
+    def parts(node: Any) -> Sequence[Any]:
+        if not isinstance(node, Expr):
+            return ()
+        if isinstance(node, Call):
             return (node.op, *node.args)
-        return (*node.binders, *node.children)
+        return (*(var for var in node.binders if isinstance(var, Var)), *inner_nodes(node))
 
     for node in dependency_order([expr], parts):
         fvisit(node)
@@ -37,19 +44,29 @@ def bound_vars(expr: Expr) -> list[Var]:
     return [var for node in post_order(expr) for var in node.binders if isinstance(var, Var)]
 
 
+def _outside_functions(root: Expr) -> Iterator[Expr]:
+    return dependency_order([root], lambda n: () if isinstance(n, Function) else n.children)
+
+
 def free_vars(expr: Expr) -> list[Var]:
     """In order of first use. A function's parameter may be free outside that function."""
-    found: list[Var] = []
-    bound: set[Var] = set()
-    for node in dependency_order([expr], lambda n: () if isinstance(n, Function) else n.children):
-        if isinstance(node, Function):
-            params = set(node.params)
-            found += [var for var in free_vars(node.body) if var not in params]
-        elif isinstance(node, Var):
-            found.append(node)
-        else:
-            bound.update(node.binders)
-    return [var for var in dict.fromkeys(found) if var not in bound]
+
+    def bodies(root: Expr) -> list[Expr]:
+        return [node.body for node in _outside_functions(root) if isinstance(node, Function)]
+
+    free: dict[Expr, list[Var]] = {}
+    for root in dependency_order([expr], bodies):
+        found, bound = list[Var](), set[Var]()
+        for node in _outside_functions(root):
+            if isinstance(node, Function):
+                params = set(node.params)
+                found += [var for var in free[node.body] if var not in params]
+            elif isinstance(node, Var):
+                found.append(node)
+            else:
+                bound.update(node.binders)
+        free[root] = [var for var in dict.fromkeys(found) if var not in bound]
+    return free[expr]
 
 
 def called_functions(mod: IRModule, roots: Sequence[str]) -> list[str]:
@@ -110,9 +127,37 @@ def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
     return expr.with_body(body, [param for param in expr.params if param not in binds])
 
 
+def with_distinct_names(function: Function) -> Function:
+    """Parameters that share a name are numbered, so that a caller can pass them by position."""
+    counts = Counter(param.name_hint for param in function.params)
+    new: dict[Var, Expr] = {
+        param: Var(f"{param.name_hint}#{position}", param.type_annotation, param.span)
+        for position, param in enumerate(function.params)
+        if counts[param.name_hint] > 1
+    }
+    if not new:
+        return function
+    params: list[Any] = [new.get(param, param) for param in function.params]
+    return function.with_body(bind(function, new).body, params)
+
+
 def with_unique_binders(function: Function) -> Function:
     """`function` with each variable bound in one place, so that shadowing needs no more thought."""
     repeated = {var for var, count in Counter(bound_vars(function)).items() if count > 1}
+
+    mentioned: dict[Expr, frozenset[Expr]] = {}  # Those of `repeated`, below each node.
+
+    def substituted(root: Expr, new: Mapping[Any, Var]) -> Expr:
+        """Without a walk through what has been renamed already."""
+        for node in post_order(root, mentioned.__contains__):
+            own = frozenset([node] if node in repeated else [])
+            mentioned[node] = own.union(*(mentioned[child] for child in node.children))
+        done: dict[Expr, Expr] = {}
+        for node in post_order(root, lambda node: mentioned[node].isdisjoint(new)):
+            done[node] = new.get(node) or node.with_children(
+                [done.get(c, c) for c in node.children]
+            )
+        return done.get(root, root)
 
     def rename(node: Expr) -> Expr | None:
         new = {
@@ -122,7 +167,7 @@ def with_unique_binders(function: Function) -> Function:
             return None
         # What a `Let` or a `Match` computes first is outside its scope, unless it is a function.
         first = int(not isinstance(node, Function) and not isinstance(node.children[0], Function))
-        inside = [rewrite(child, new.get) for child in node.children[first:]]
+        inside = [substituted(child, new) for child in node.children[first:]]
         return node.with_children([*node.children[:first], *inside]).with_binders(new)
 
     return function.with_body(rewrite(function.body, rename)) if repeated else function

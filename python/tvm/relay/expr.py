@@ -109,10 +109,15 @@ class Expr(Node):
     def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
         from tvm.relay.printer import expression_text
 
-        return f'#[version = "0.0.5"]\n{expression_text(self, annotate)}'
+        return expression_text(self, True, show_meta_data, annotate)
 
     def __repr__(self) -> str:
-        return self.astext().partition("\n")[2]
+        return self.astext(show_meta_data=False).partition("\n")[2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tvm.relay.formats.nodes import load_json, save_json
+
+        return load_json, (save_json(self),)
 
 
 class Var(Expr, Binder):
@@ -297,11 +302,6 @@ class Function(Expr):
 
     def structure(self) -> Sequence[Any]:
         return [self.params, self.body, self.attrs]
-
-    def definition(self, name: str, annotate: Any = None) -> str:
-        from tvm.relay.printer import function_text
-
-        return function_text(self, name, annotate)
 
 
 def is_primitive(expr: Expr) -> bool:

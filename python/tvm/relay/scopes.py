@@ -6,7 +6,7 @@ computed only if that branch is taken, and what is also needed outside is comput
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import attrs
 
@@ -48,8 +48,11 @@ def _branches(node: Expr) -> Sequence[Expr]:
     return node.children if isinstance(node, Function) else ()
 
 
-def outermost_scope(root: Expr) -> Scope:
-    """Free variables belong to it. Parameters and the variables of patterns belong to none."""
+def outermost_scope(root: Expr, blocks: Container[Expr] = ()) -> Scope:
+    """Free variables belong to it. Parameters and the variables of patterns belong to none.
+
+    A `Let` that is among `blocks` opens a scope, whose result it is.
+    """
     top, order = Scope(root), list(dependency_order([root], _operands))
     home, uses = {root: top}, list[tuple[Expr, Scope]]()
     given: set[Expr] = set()
@@ -58,10 +61,13 @@ def outermost_scope(root: Expr) -> Scope:
         inner = [Scope(branch, scope, scope.depth + 1) for branch in _branches(node)]
         operands = _operands(node)
         users = [scope] * (len(operands) - len(inner)) + inner
+        if node in blocks:
+            inner = [Scope(node, scope, scope.depth + 1)]
+            users = inner * len(operands)
         if inner:
             scope.inner[node] = inner
         if isinstance(node, Let):
-            home[node.var], scope.lets[node.var] = scope, node
+            home[node.var], users[0].lets[node.var] = users[0], node
         elif isinstance(node, Match):
             home |= {var: s for c, s in zip(node.clauses, inner, strict=True) for var in c.binders}
             given.update(node.binders)

@@ -1,4 +1,4 @@
-"""Python functions by name, for the whole process: `tvm.register_func` and `tvm.get_global_func`."""
+"""Python functions by name, across the process: `tvm.register_func` and `tvm.get_global_func`."""
 
 from __future__ import annotations
 

@@ -47,6 +47,10 @@ class Op:
     is_reshape: bool = False
     is_composite: bool = False
     is_pure: bool = True
+    # What a builder's signature says: how many arguments, and each attribute's annotation.
+    num_inputs: int = -1
+    attribute_kinds: Mapping[str, str] = attrs.field(factory=dict)
+    tidied: Callable[[Sequence[Expr], dict[str, Any]], dict[str, Any]] = lambda _, given: given
 
     def takes_value(self, position: int) -> bool:
         return self.values_from is not None and position >= self.values_from
@@ -128,6 +132,21 @@ def operator(
             if n not in tensors and p.default is not p.empty
         }
         flags = {"is_reshape": is_reshape, "is_composite": compute is None, "is_pure": is_pure}
+
+        def tidy(given: dict[str, Any]) -> dict[str, Any]:
+            if normalize:
+                normalize(given)
+            return {
+                name: _as_annotated(value, kinds.get(name, ""), name)
+                for name, value in given.items()
+            }
+
+        def tidied(args: Sequence[Expr], given: dict[str, Any]) -> dict[str, Any]:
+            everything = tidy(dict(zip(tensors, args, strict=True)) | given)
+            return {name: everything[name] for name in given}
+
+        others = {name: kind for name, kind in kinds.items() if name not in tensors}
+        flags |= {"num_inputs": len(tensors), "attribute_kinds": others, "tidied": tidied}  # type: ignore[dict-item]
         rule = compute or _by_name(declaration, tensors)
         op = register_op(Op(prefix + declaration.__name__, rule, pattern, defaults, **flags))  # type: ignore[arg-type]
         twin = _dynamic_twin(op, len(tensors)) if computed else op
@@ -140,8 +159,7 @@ def operator(
             given.update(
                 {n: given[n].array.tolist() for n in computed if isinstance(given[n], Constant)}
             )
-            if normalize:
-                normalize(given)
+            given = tidy(given)
             args = [_argument(given.pop(name)) for name in tensors]
             if dynamic := [name for name in computed if isinstance(given[name], Expr)]:
                 call = Call(
@@ -157,6 +175,16 @@ def operator(
         return cast(Builder, build)
 
     return register
+
+
+def _as_annotated(value: Any, kind: str, name: str) -> Any:
+    """As TVM stores them, a whole number may stand for a float, or for a list of axes or sizes."""
+    if not isinstance(value, int | np.integer):
+        return value
+    if kind.startswith("float"):
+        return float(value) if float(value) == int(value) else value
+    is_list = name in ("axis", "newshape") and kind.startswith(("Axes", "Sequence"))
+    return [value] if is_list else value
 
 
 def _argument(value: Expr | Sequence[Expr]) -> Expr:

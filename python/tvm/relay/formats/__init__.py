@@ -1,0 +1,1 @@
+"""Graphs as text and as JSON, in the forms that TVM 0.19 writes. See docs/relay-formats.md."""
