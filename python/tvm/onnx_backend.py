@@ -12,6 +12,7 @@ from onnx.backend import base
 
 from tvm import relay
 from tvm.error import InputError, UnsupportedError
+from tvm.runtime.container import ADT
 from tvm.runtime.devices import cpu
 from tvm.runtime.vm import VirtualMachine
 
@@ -30,9 +31,7 @@ class BackendRep(base.BackendRep):
         self._machine = VirtualMachine(relay.build(mod, "llvm", params=params), cpu())
         if not isinstance(model, onnx.ModelProto):
             model = onnx.load(model, format="protobuf", load_external_data=False)
-        inputs = self._machine.executable.inputs
-        self._inputs = [info.name for info in inputs]
-        self._defaults = {info.name: None for info in inputs if info.is_optional}
+        self._inputs = [info.name for info in self._machine.executable.inputs]
         self._outputs = base.namedtupledict("Outputs", [info.name for info in model.graph.output])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -45,8 +44,8 @@ class BackendRep(base.BackendRep):
             if len(values) != len(self._inputs):
                 raise InputError(f"the model has {len(self._inputs)} inputs, not {len(values)}")
             inputs = dict(zip(self._inputs, values, strict=True))
-        self._machine.invoke_stateful("main", **{**self._defaults, **inputs})
-        return self._outputs(*map(_as_numpy, self._machine.get_outputs()))
+        result = self._machine.call("main", **inputs)
+        return self._outputs(*map(_as_numpy, result if isinstance(result, ADT) else [result]))
 
 
 class Backend(base.Backend):

@@ -329,3 +329,41 @@ def test_an_optimized_module_can_be_built():
 
     optimized, _ = relay.optimize(recursive(total, integer(), matrix()))
     assert_array_equal(machine(optimized)(2, DATA), np.tile(DATA, (4, 1)))
+
+
+def test_size_variables_in_the_attributes_of_branches_and_callees():
+    size, own, c = te.var("size"), te.var("own"), relay.var("c", "bool")
+    a, x, y = relay.var("a", shape=[own]), relay.var("x", shape=[size]), matrix("y", [Any()])
+    counted = Function([a], If(c, relay.ones([own], "int32"), relay.ones([own * 2], "int32")))
+    body = relay.Tuple([counted(y), If(c, relay.zeros([size], "int32"), const([7]))])
+    run = machine(Function([x, y, c], body))
+    assert [each.tolist() for each in run(DATA[0], DATA[0, :2], True)] == [[1, 1], [0, 0, 0]]
+    assert [each.tolist() for each in run(DATA[0], DATA[0, :2], False)] == [[1] * 4, [7]]
+
+
+V, G = integer("v"), relay.Var("g", relay.FuncType([], INT))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        Let(V, V + N, V),
+        If(is_zero(N), Let(V, N, V), V),
+        Function([V], V + V)(N) + V,
+        Let(G, Function([], Function([], G()))(), G()),
+    ],
+)
+def test_variables_outside_their_scope(body):
+    with pytest.raises(ModelError, match="outside its scope"):
+        relay.build(Function([N], body))
+
+
+def test_functions_nested_deeper_than_python_s_stack():
+    n, sb = integer(), relay.ScopeBuilder()
+    f, nested, shadowed = sb.let("f", Function([], n)), n, V
+    for _ in range(1100):
+        f, nested = sb.let("f", Function([], f())), Function([V], nested)(n)
+        shadowed = Let(V, V + n, shadowed)
+    sb.ret(relay.Tuple([f(), nested, Let(V, n, shadowed)]))
+    assert relay.analysis.free_vars(sb.get()) == [n]
+    assert machine(Function([n], sb.get()))(2) == [2, 2, 2202]

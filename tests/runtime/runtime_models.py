@@ -35,6 +35,21 @@ def difference(names=("a", "b"), size=3, dtype="float32"):
     return relay.build(relay.Function([a, b], relay.Tuple([a - b, a + b])), "llvm")
 
 
+@cache
+def repeated(target="llvm"):
+    """`main(x, n)` adds x to itself n times. `swap((a, b))` gives (b, (-a,))."""
+    x, total = (relay.var(name, shape=(relay.Any(),)) for name in ("x", "total"))
+    n, i = relay.var("n", "int32"), relay.var("i", "int32")
+    loop = relay.loops.while_loop(
+        lambda i, _: i < n, [i, total], lambda i, total: [i + relay.const(1), total + x]
+    )
+    pair = relay.Var("pair", relay.TupleType([x.checked_type, n.checked_type]))
+    a, b = relay.TupleWrapper(pair, 2)
+    main = relay.Function([x, n], relay.TupleGetItem(loop(relay.const(0), x), 1))
+    swap = relay.Function([pair], relay.Tuple([b, relay.Tuple([-a])]))
+    return relay.vm.compile(tvm.IRModule({"main": main, "swap": swap}), target)
+
+
 def instance(lib):
     return tvm.contrib.graph_executor.GraphModule(lib["default"](tvm.cpu()))
 

@@ -26,6 +26,8 @@ MAX_VALUES = 1024  # In an argument that gives sizes or axes.
 
 
 def location(call: Call) -> str:
+    if str(call.name).startswith("require"):  # The compiler's own check, not the user's operator.
+        return str(call.span or "control flow")
     name = f"op {call.name}" if call.name else "a function call"
     return f"{call.span}, {name}" if call.span else name
 

@@ -67,6 +67,7 @@ class Object(IntEnum):
 
 
 CLOSURE_TAG = -1
+NEVER_FREED = 1 << 62  # The users of an object that the caller owns.
 
 
 def tensor_tag(dtype: str, rank: int) -> int:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from tvm.error import InputError, ShapeError, UnsupportedError
-from tvm.runtime.abi import CLOSURE_TAG, Object, tensor_tag
+from tvm.runtime.abi import CLOSURE_TAG, NEVER_FREED, Object, tensor_tag
 from tvm.runtime.dtype import DTYPES, convert, dtype_name
 from tvm.runtime.executable import OPTIONAL, Contents, TensorInfo
 from tvm.runtime.ndarray import NDArray, array, as_numpy
 
-NEVER_FREED = 1 << 62
+MAX_TAG = (1 << 31) - 1
 _DTYPE_OF_TAG = {tensor_tag(dtype, 0): dtype for dtype in DTYPES}
 
 
@@ -42,7 +42,8 @@ def tuple_object(fields: Iterable[Any] = ()) -> ADT:
 
 def _tensor(value: Any, where: str) -> np.ndarray:
     """A copy. A Python number is taken to have 32 bits."""
-    source = as_numpy(value)
+    if (source := as_numpy(value)).dtype.kind in "OSU":
+        raise InputError(f"{where} holds a {type(value).__name__}, which is no tensor or ADT")
     narrow = {int: "int32", float: "float32"}.get(type(value))
     return np.array(convert(source, narrow or dtype_name(source.dtype), where), order="C")
 
@@ -90,8 +91,8 @@ class HeapValue:
         for each in values:
             starts.append(len(words))
             if isinstance(each, ADT | tuple | list):
-                if (tag := getattr(each, "tag", 0)) < 0:
-                    raise InputError(f"{where} has the tag {tag}, and a tag is never negative")
+                if (tag := getattr(each, "tag", 0)) not in range(MAX_TAG + 1):
+                    raise InputError(f"{where} has the tag {tag}, which no constructor has")
                 words += [0, 0, NEVER_FREED, tag, len(each), 0]
                 for field in each:
                     if numbers.setdefault(id(field), len(values)) == len(values):

@@ -105,7 +105,8 @@ class _Function:
             for name, nesting in frame.entry.parameters
         }
         self._unset = set(self.names)
-        self.set((), {info.name: None for info in frame.entry.inputs if info.is_optional})
+        self._optional = {info.name for info in frame.entry.inputs if info.is_optional}
+        self.set_all((), {})
 
     def set(self, args: Sequence[Any], named: Mapping[str, Any]) -> None:
         """Positional arguments go to the parameters that are not named, in order."""
@@ -131,14 +132,18 @@ class _Function:
                 port.write(leaf)
         self._unset.remove(name)
 
-    def require_all(self, given: int) -> None:
-        if given < len(self.names):
-            raise InputError(f"{given} arguments, but the inputs are: {', '.join(self.names)}")
+    def set_all(self, args: Sequence[Any], named: Mapping[str, Any]) -> None:
+        """A short list must not pick up the rest from an earlier call."""
+        left = [name for name in self.names if name not in named][len(args) :]
+        self._unset.update(left)
+        self.set(args, named)
+        if left:
+            self.set((), {name: None for name in left if name in self._optional})
 
     def run(self) -> Any:
         if self._unset:
             unset = ", ".join(f'"{name}"' for name in self.names if name in self._unset)
-            raise InputError(f"inputs that were never set: {unset}")
+            raise InputError(f"inputs that have no value: {unset}")
         self.frame.run(self.frame.tensor_outputs)
         return _nested(map(_output, self.frame.outputs), self.frame.entry.result)
 
@@ -183,12 +188,18 @@ class VirtualMachine:
         self.set_input(func_name, **kwargs)
 
     def invoke(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call with all the arguments or, given none, with those that have been set."""
         with self._lock:
             function = self._function(func_name)
-            if args:  # A short list must not pick up the rest from an earlier call.
-                function.require_all(len(args) + len(kwargs.keys() & function.names))
-            function.set(args, kwargs)
+            if args or kwargs:
+                function.set_all(args, kwargs)
             return function.run()
+
+    def call(self, func_name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """As `invoke`, but no arguments means none, and not the ones that were set before."""
+        with self._lock:
+            self._function(func_name).set_all(args, kwargs)
+            return self.invoke(func_name)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke("main", *args, **kwargs)
@@ -212,7 +223,9 @@ class VirtualMachine:
         nesting = _entry(self.executable, func_name).result
         if len(output_args) != _leaf_count(nesting):
             raise InputError(f"{len(output_args)} outputs, but there are {_leaf_count(nesting)}")
-        results = _leaves(self.invoke(func_name, **input_args), nesting, func_name)
+        with self._lock:
+            self.set_input(func_name, **input_args)
+            results = _leaves(self.invoke(func_name), nesting, func_name)
         for out, result in zip(output_args, results, strict=True):
             out.copyfrom(result)
 
@@ -242,6 +255,25 @@ class VirtualMachine:
         call = partial(call, *args, **kwargs) if end_to_end else call
         cooldown = cooldown_interval_ms / repeats_to_cooldown
         return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
+
+    @property
+    def module(self) -> VirtualMachine:
+        return self
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+    ) -> Callable[[str], BenchmarkResult]:
+        """The older spelling of `benchmark`: `vm.module.time_evaluator("invoke", dev)("main")`."""
+        if func_name not in ("invoke", "invoke_stateful"):
+            raise InputError(f'only "invoke" and "invoke_stateful" can be timed, not "{func_name}"')
+        return lambda name: self.benchmark(
+            dev, func_name=name, repeat=repeat, number=number, min_repeat_ms=min_repeat_ms
+        )
 
     def profile(
         self, /, *args: Any, func_name: str = "main", repeat: int = 20, **kwargs: Any

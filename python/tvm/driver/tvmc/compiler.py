@@ -42,6 +42,7 @@ def compile_model(
     package_path: str | os.PathLike[str] | None = None,
     dump_code: str | Sequence[str] | None = None,
     disabled_pass: str | Sequence[str] | None = None,
+    use_vm: bool = False,  # Every package runs on both executors.
     mod_name: str = "default",
 ) -> TVMCPackage:
     """Build and save. With no `package_path`, the file lasts as long as the returned object.

@@ -22,7 +22,7 @@ from tvm.ir.scalar import (
 )
 from tvm.ir.type import TensorType
 from tvm.relay.backend.instructions import Address, Code, Instruction, Port, context, frame, listed
-from tvm.runtime.abi import CLOSURE_TAG, Context, Object, Slot, tensor_tag
+from tvm.runtime.abi import CLOSURE_TAG, NEVER_FREED, Context, Object, Slot, tensor_tag
 from tvm.runtime.executable import Step
 from tvm.target.support.heap import retain
 from tvm.target.support.pool import words_at
@@ -169,6 +169,9 @@ class Assign(Instruction):
 
     def write(self, k: Code) -> None:
         _require_field(k, self, reference := words_of(self.reference), 0)
+        # The caller's objects outlive the heap, so they must never point into it.
+        is_own = reference[Object.USERS] < NEVER_FREED // 2
+        k.require(self, is_own, "a reference that the program made", "one from an argument")
         old = words_at(k, reference[Object.FIRST_FIELD])
         k.store(reference, Object.FIRST_FIELD, self.consumed[0])
         k.call("tvm_release", CONTEXT, old.data)

@@ -31,11 +31,13 @@ from tvm.relay.analysis import called_functions, mentioned_functions, picked_fie
 from tvm.relay.command import Action, Command, in_order
 from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var, spanning
 from tvm.relay.scopes import Scope, outermost_scope
-from tvm.relay.transform.patterns import in_core_forms
+from tvm.relay.transform.patterns import BINDS_SIZES, in_core_forms
 from tvm.relay.type_inference import infer_module
+from tvm.relay.unification import is_complete
 
 MAX_INLINED_NODES = 200_000
 MAX_INLINED_DEPTH = 40
+MAX_CAPTURED_FUNCTIONS = 64
 
 
 @attrs.frozen(eq=False)
@@ -49,9 +51,23 @@ class _Lambda:
     hint: str
     lifted: list[str] = attrs.field(factory=list)  # Its name, once it has one. Copies share this.
 
+    @property
+    def weight(self) -> int:
+        """How many known functions it holds, directly or not, itself included."""
+        return 1 + sum(each.weight for each in self.captured.values() if isinstance(each, _Lambda))
+
 
 Value: TypeAlias = Expr | _Lambda
 Values: TypeAlias = dict[Expr, Value]
+
+
+def _outside_its_scope(var: Any) -> ModelError:
+    return ModelError(f'the variable "{var.name_hint}" is used outside its scope')
+
+
+class _InScope(Values):
+    def __missing__(self, var: Expr) -> Value:
+        raise _outside_its_scope(var)
 
 
 def trap(function: Function, error: ShapeError) -> Function:
@@ -105,9 +121,19 @@ def _as_declared(value: Value, kind: Type | None) -> Value:
     return value
 
 
+def _recursion_points(mod: IRModule) -> set[str]:
+    """Functions that every cycle of calls goes through, so that all the others can be inlined."""
+    earlier, points = set[str](), set[str]()
+    for name in called_functions(mod, [key.name_hint for key in mod.functions]):
+        points.update(set(mentioned_functions(mod, name)) - earlier)
+        earlier.add(name)
+    return points
+
+
 class _Lowering:
     def __init__(self, mod: IRModule) -> None:
         self.mod, self.functions = mod, dict[str, Function]()
+        self._recursive = _recursion_points(mod)
         self._globals: dict[Expr, _Lambda] = {}
         self._pending: list[Callable[[], None]] = []
         self._numbers = itertools.count()
@@ -143,11 +169,10 @@ class _Lowering:
         var = self.mod.get_global_var(name)
         if var not in self._globals:
             function = in_core_forms(self.mod[name])
-            reached = called_functions(self.mod, mentioned_functions(self.mod, name))
             top = outermost_scope(function)
             if free := [node.name_hint for node in top.nodes if isinstance(node, Var)]:
                 raise ModelError(f'the variable "{free[0]}" is not a parameter of the function')
-            own_names = [var] if name in reached else []
+            own_names = [var] if name in self._recursive else []
             self._globals[var] = _Lambda(function, top.inner[function][0], {}, own_names, name)
         return self._globals[var]
 
@@ -179,7 +204,7 @@ class _Lowering:
 
     def _inline(self, target: _Lambda, args: Sequence[Value]) -> Value:
         function = target.function
-        values = target.captured | dict.fromkeys(target.own_names, target)
+        values = _InScope(target.captured | dict.fromkeys(target.own_names, target))
         for param, arg in zip(function.params, args, strict=True):
             values[param] = _as_declared(arg, param.type_annotation)
         return self._run(target.scope, values)
@@ -235,7 +260,8 @@ class _Lowering:
             return self._do(Action.APPLY, [*args, callee], kind)
         has_room = self._inlined < MAX_INLINED_NODES and self._depth < MAX_INLINED_DEPTH
         if (has_room or not self._depth) and not callee.own_names:
-            if not callee.function.type_params:
+            binds_sizes = callee.function.attrs.get(BINDS_SIZES) and self._depth
+            if not callee.function.type_params and not binds_sizes:
                 return _as_declared(self._inline(callee, args), callee.function.ret_type)
         args = [*args, *_passed(callee.captured)]
         return self._do(Action.CALL, args, kind, functions=[self._lift(callee)])
@@ -254,8 +280,12 @@ class _Lowering:
         )
 
     def _lambda(self, function: Function, scope: Scope, values: Values, hint: str = "") -> _Lambda:
-        captured = {node: values[node] for node in scope.captured if node in values}
-        own_names = [node for node in scope.captured if node not in values]
+        lets = scope.parent.lets if scope.parent else {}
+        own_names = [v for v in scope.captured if v in lets and lets[v].value is function]
+        captured = {node: values[node] for node in scope.captured if node not in own_names}
+        for node, value in captured.items():
+            if isinstance(value, _Lambda) and value.weight > MAX_CAPTURED_FUNCTIONS:
+                captured[node] = self._expr(value)
         hint = hint or getattr(next(iter(own_names), None), "name_hint", "lambda")
         result = _Lambda(function, scope, captured, own_names, hint)
         values.update(dict.fromkeys(own_names, result))
@@ -265,7 +295,7 @@ class _Lowering:
         match node:
             case Var():
                 if node not in scope.lets:
-                    raise ModelError(f'the variable "{node.name_hint}" is used outside its scope')
+                    raise _outside_its_scope(node)
                 value = values[scope.lets[node].value]
                 if isinstance(value, Call) and not value.op.is_pure:
                     self._steps.append(value)
@@ -336,8 +366,10 @@ def LowerControlFlow() -> Pass:
         lowering = _Lowering(mod := infer_module(mod))
         for name in mod.attrs.get("entries", ["main"]):
             if not can_be_entry(mod[name]):
+                if not is_complete(kind := mod[name].checked_type):
+                    raise ModelError(f"@{name} has the type {kind}: declare what stands for _")
                 raise UnsupportedError(
-                    f"@{name} has the type {mod[name].checked_type}, but a caller can exchange "
+                    f"@{name} has the type {kind}, but a caller can exchange "
                     "only tensors, tuples and values of data types with it"
                 )
             lowering.add_entry(name)

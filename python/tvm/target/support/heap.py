@@ -10,7 +10,7 @@ Every block of the heap stays on one chain. After an error, freeing that chain i
 from __future__ import annotations
 
 from tvm.ir.intrinsics import checked
-from tvm.ir.scalar import HANDLE, INDEX, Operand, Var, cast, const, maximum
+from tvm.ir.scalar import HANDLE, INDEX, Operand, Var, cast, const, maximum, minimum
 from tvm.runtime.abi import ALIGNMENT, CLOSURE_TAG, PAUSED, SIZE_CLASSES, Context, Object, Slot
 from tvm.target.support.pool import MAX_ALLOCATION, allocate, context, nanoseconds, native, words_at
 from tvm.tir.builder import Builder
@@ -143,7 +143,9 @@ def tvm_run(k: Builder, frame: Var, first: Var) -> None:
     with k.while_(code.value != 0):
         code.set(k.call(k.let(cast(code.value, HANDLE)), CONTEXT, result=INDEX))
         segments.set(segments.value + 1)
-        with k.if_((segments.value & SEGMENTS_PER_LOOK - 1 == 0) & (code.value != 0)):
+        # The first looks come sooner, at powers of two, in case each segment takes long.
+        mask = minimum(segments.value, SEGMENTS_PER_LOOK) - 1
+        with k.if_((segments.value & mask == 0) & (code.value != 0)):
             now = nanoseconds(k)
             with k.if_(start.value == 0):
                 start.set(now)
