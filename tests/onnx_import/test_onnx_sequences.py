@@ -68,6 +68,19 @@ def test_every_position(spelled_out):
             compiled.run(feed | {"i": i})
 
 
+@pytest.mark.parametrize("position", [-1, -3])
+def test_positions_from_the_end_need_no_length(position):
+    graph = model(f"""(seq(float[n, 3]) s) => (y) <int64 i = {{{position}}}> {{
+        t = SequenceErase(s)
+        y = SequenceAt(t, i)
+    }}""")
+    compiled = check(graph, {"s": ROWS})
+    assert "length of" not in executable(graph).bytecode
+    for short, node in (([], "Erase"), (ROWS[:-position], "At")):
+        with pytest.raises(ShapeError, match=f"(?s)Sequence{node}.*a shorter one"):
+            compiled.run([short])
+
+
 @pytest.mark.parametrize("position", [-2, -1, 0, 1, 2])
 def test_known_positions_leave_no_sequence(position):
     graph = model(f"""(float[n, 3] a, float[m, 3] b) => (y, n) <int64 i = {{{position}}}> {{

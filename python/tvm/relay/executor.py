@@ -82,7 +82,7 @@ def _expression(value: Any, var: Var | None = None) -> Expr:
     for each in reversed(values):
         if isinstance(each, ADT | tuple | list):
             fields, constructor = [done[id(f)] for f in each], getattr(each, "constructor", None)
-            if not constructor and getattr(each, "tag", 0):
+            if not constructor and isinstance(each, ADT) and each.tag:
                 raise InputError("here, a value of a data type has to be a ConstructorValue")
             done[id(each)] = constructor(*fields) if constructor else Tuple(fields)
         elif isinstance(each, int | float):

@@ -150,6 +150,10 @@ def last(sequence: Expr) -> Expr:
     return Command(Action.FIELD, [sequence], element, {"index": 0})
 
 
+def is_filled(sequence: Expr) -> Expr:
+    return Command(Action.MATCHES, [sequence], scalar_type("bool"), {"pattern": (0, [None, None])})
+
+
 def without_last(sequence: Expr, count: Expr | None = None) -> Expr:
     if count is None:
         return Command(Action.FIELD, [sequence], sequence.checked_type, {"index": 1})

@@ -101,6 +101,17 @@ def _at_position(
     return provided_between(position, -length, length + integers(past_end - 1), result)
 
 
+def _ending_at(sequence: Expr, position: Expr) -> Expr | None:
+    """The list up to a constant position from its end, which takes no walk along all of it."""
+    if not isinstance(position, Constant) or (index := position.array.item()) >= 0:
+        return None
+    if known_items(sequence) is not None or isinstance(sequence, sequences.Indexed):
+        return None
+    front = sequence if index == -1 else without_last(sequence, integers(-index - 1))
+    short = ShapeError(f"a sequence with a position {index}", "a shorter one")
+    return provided(sequences.is_filled(front), short, front)
+
+
 @converter("SequenceEmpty", since=11)
 def sequence_empty(*, dtype: int = onnx.TensorProto.FLOAT) -> Expr:
     return sequences.empty(element_type(dtype))
@@ -124,6 +135,9 @@ def sequence_at(sequence: Expr, position: Static) -> Expr:
         sequences.element_type(sequence)
         return last(without_last(sequence, length - ONE - index))
 
+    if front := _ending_at(sequence, position):
+        sequences.element_type(sequence)
+        return last(front)
     return _at_position(sequence, position, list.__getitem__, look_up)
 
 
@@ -152,7 +166,11 @@ def sequence_insert(sequence: Expr, tensor: Expr, position: Static | None = None
 
 @converter("SequenceErase", since=11)
 def sequence_erase(sequence: Expr, position: Static | None = None) -> Expr:
-    return _spliced(sequence, integers(-1) if position is None else position, [])
+    position = integers(-1) if position is None else position
+    is_last = isinstance(position, Constant) and position.array.item() == -1
+    if is_last and (whole := _ending_at(sequence, position)):
+        return without_last(whole)
+    return _spliced(sequence, position, [])
 
 
 @converter("SplitToSequence", since=11)
@@ -212,7 +230,7 @@ def concat_from_sequence(sequence: Expr, *, axis: int, new_axis: int = 0) -> Exp
         return (op.stack if new_axis else op.concatenate)(items, axis)
     element = sequences.element_type(sequence)
     axis = normalize_axis(axis, len(element.shape) + bool(new_axis))
-    is_filled = sequences.length(sequence) > ZERO
+    is_filled = sequences.is_filled(sequence)
     if new_axis or axis:
         (sequence,) = _mapped(
             lambda x: [op.expand_dims(x, 0) if new_axis else moved(x, axis, 0)],
