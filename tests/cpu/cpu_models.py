@@ -18,6 +18,7 @@ MACHINES = {
 def machine(name):
     target = tvm.target.Target("llvm")
     target.vector_bytes, target.registers, target.cache_bytes, target.num_cores = MACHINES[name]
+    target.has_spare_adders = name == "avx512"
     return target
 
 

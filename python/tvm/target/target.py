@@ -53,9 +53,9 @@ INSTRUCTION_SETS = (
 )  # fmt: skip
 
 # Bytes a cycle from memory: for one core, as measured on Zen 3 and Zen 5, and for a whole socket.
-STREAMING_RATE, STREAMING_RATES, MAX_MEMORY_RATE = 4.5, {"znver5": 9.0}, 64
+STREAMING_RATE, STREAMING_RATES, MAX_MEMORY_RATE = 4.5, {"znver5": 6.0}, 64
 
-_OPTIONS = ("mcpu", "mattr", "mtriple", "num-cores", "keys", "device", "model")
+_OPTIONS = ("mcpu", "mattr", "mtriple", "num-cores", "keys", "device", "model", "libs")
 _active: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
@@ -75,7 +75,7 @@ class Target:
 
     def __init__(self, target: str | Target | Mapping[str, Any], host: Any = None) -> None:
         if isinstance(target, Target):
-            vars(self).update(vars(target))
+            vars(self).update(vars(target), **({"host": Target(host)} if host else {}))
             return
         if isinstance(target, Mapping):
             values = {k: ",".join(v) if isinstance(v, list) else v for k, v in target.items()}
@@ -88,6 +88,8 @@ class Target:
         if unknown := [f"-{key}" for key in options if key not in _OPTIONS]:
             raise UnsupportedError(f"the llvm target has no option {', '.join(unknown)}")
         self.kind, self.keys, self._options = TargetKind(kind), ["cpu"], options
+        self.libs = list(filter(None, options.get("libs", "").split(",")))  # None is ever called.
+        self.host = None if host is None else Target(host)
         self.mcpu = options.get("mcpu", "").replace("native", "")
         self.mattr = [name for name in re.split(r"[,\s]+", options.get("mattr", "")) if name]
         arch, _, platform_name = options.get("mtriple", platform.machine()).partition("-")
@@ -106,6 +108,8 @@ class Target:
         self.num_cores = int(cores)
         per_core = STREAMING_RATES.get(self.tune_cpu, STREAMING_RATE)
         self.memory_rate = min(self.num_cores * per_core, MAX_MEMORY_RATE)
+        # Two vector additions a cycle run beside two multiply-adds, with registers for both.
+        self.has_spare_adders = self.tune_cpu == "znver5" and self.registers >= 32
 
     def _instruction_set(self, is_host: bool) -> InstructionSet:
         choices = [each for each in INSTRUCTION_SETS if each.architecture == self.arch]
@@ -131,6 +135,10 @@ class Target:
             if allowed >= set(each.features):
                 return each
         raise UnsupportedError(f"{self.arch} code needs {', '.join(sorted(removed))}")
+
+    @property
+    def converts_halves(self) -> bool:
+        return not {"f16c", "neon"}.isdisjoint(self.features)
 
     @property
     def has_dot_product(self) -> bool:
@@ -161,3 +169,9 @@ class Target:
 
     def __repr__(self) -> str:
         return " ".join([self.kind.name, *(f"-{k}={v}" for k, v in self._options.items())])
+
+
+def arm_cpu(model: str = "unknown", options: str | list[str] | None = None) -> Target:
+    """64-bit Arm Linux."""
+    extra = [options] if isinstance(options, str) else options or []
+    return Target(" ".join([f"llvm -device=arm_cpu -model={model} -mtriple=aarch64-linux-gnu", *extra]))

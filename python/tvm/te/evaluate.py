@@ -15,7 +15,7 @@ from tvm.ir.arith import canonical, linear_in, proves, simplify
 from tvm.ir.intrinsics import identity
 from tvm.ir.scalar import Apply, Const, PrimExpr, Size, Var, as_expr, binary, is_float, substitute
 from tvm.runtime.dtype import widened
-from tvm.te.tensor import Computed, Tensor, dependencies, replace_reads
+from tvm.te.tensor import Computed, Reducer, Tensor, dependencies, replace_reads
 
 
 class NotEvaluable(Exception):
@@ -59,6 +59,8 @@ MAX_REDUCTION = 1 << 24  # Elements that a reduction may spell out before combin
 
 
 def _is_static(tensor: Computed) -> bool:
+    if isinstance(tensor.combiner, Reducer) or tensor.num_outputs > 1:
+        return False
     axes = (*tensor.axis, *tensor.reduce_axis)
     return all(isinstance(axis.start, int) and isinstance(axis.length, int) for axis in axes)
 
@@ -79,6 +81,7 @@ class _Grid:
         tensor, kept = self.tensor, self.tensor.ndim
         if not tensor.combiner:
             return np.broadcast_to(self._value(tensor.body), self.sizes)
+        assert isinstance(tensor.combiner, str)
         match tensor.combiner, tensor.body:
             case "add", Apply("mul", factors) if is_float(tensor.dtype):
                 operands: list[Any] = []
@@ -106,7 +109,7 @@ class _Grid:
     def _compute(self, node: PrimExpr) -> Any:
         if isinstance(node, Const):
             return np.array(node.value, node.dtype)
-        if not isinstance(node, Apply):
+        if not isinstance(node, Apply) or node.op in ("extern", "intrinsic"):
             raise NotEvaluable
         if node.op == "read":
             return self._read(self.arrays[node.detail], node.args)
@@ -154,10 +157,17 @@ class _Grid:
         return view.view(array.dtype)
 
 
-def evaluate(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:
-    """The value of `output`, which may be a read-only view of an input."""
-    arrays = dict(inputs)
-    for tensor in dependencies([output], inputs):
+def evaluate(
+    output: Tensor,
+    inputs: Mapping[Tensor, np.ndarray],
+    vectors: dict[Tensor, np.ndarray] | None = None,
+) -> np.ndarray:
+    """The value of `output`, which may be a read-only view of an input.
+
+    The vectors on the way to it are kept in `vectors`, for another call on the same inputs.
+    """
+    arrays = {**inputs, **(vectors or {})}
+    for tensor in dependencies([output], arrays):
         if tensor in arrays:
             continue
         if not isinstance(tensor, Computed) or not _is_static(tensor):
@@ -170,6 +180,8 @@ def evaluate(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np.ndarray:
         else:
             with np.errstate(all="ignore"):
                 arrays[tensor] = _Grid(tensor, arrays).result()
+    if vectors is not None:
+        vectors.update((tensor, array) for tensor, array in arrays.items() if array.ndim == 1)
     return arrays[output]
 
 
@@ -190,7 +202,7 @@ def evaluate_symbolic(output: Tensor, inputs: Mapping[Tensor, np.ndarray]) -> np
                 a: a.start + i for a, i in zip(tensor.reduce_axis, point, strict=True)
             }
             terms.append(replace_reads(canonical(substitute(tensor.at(indices), values)), element))
-        if tensor.combiner is None:
+        if not isinstance(tensor.combiner, str):
             return terms[0]
         return reduce(
             partial(binary, tensor.combiner), [identity(tensor.combiner, tensor.dtype), *terms]

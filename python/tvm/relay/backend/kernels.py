@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import attrs
@@ -21,6 +22,7 @@ from tvm.target.llvm.objects import object_file
 from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, compute, dependencies
 from tvm.topi.cpu.dispatch import LoweredKernel, lower_kernel
+from tvm.topi.cpu.weights import Traits, traits_of
 from tvm.topi.creation import filled
 
 _UNNAMED = "tvmgen_unnamed"
@@ -83,22 +85,25 @@ class KernelCompiler:
     def __init__(self, target: Target, worker: ThreadPoolExecutor) -> None:
         self.target, self._worker = target, worker
         self._kernels: dict[Hashable, tuple[Kernel, list[Var]]] = {}
+        self._traits = cache(lambda constant: traits_of(constant.array))
         self._objects: dict[str, Future[bytes]] = {}
 
     def kernel(self, call: Call) -> tuple[Kernel, list[Var]]:
         """Also the sizes to pass. Calls that differ only in their size variables share a kernel."""
-        is_constant = tuple(isinstance(arg, Constant) for arg in call.args)
+        traits = tuple(
+            self._traits(arg) if isinstance(arg, Constant) else None for arg in call.args
+        )
         structure, sizes = structure_key(call.op)
-        if (key := (structure, is_constant)) not in self._kernels:
+        if (key := (structure, traits)) not in self._kernels:
             with blaming(str(call.span or "a kernel")):
-                self._kernels[key] = self._lower(call.op, is_constant), sizes
+                self._kernels[key] = self._lower(call.op, traits), sizes
         kernel, original = self._kernels[key]
         renamed = dict(zip(original, sizes, strict=True))
         return kernel, [renamed[size] for size in kernel.lowered.sizes]
 
-    def _lower(self, function: Function, is_constant: Sequence[bool]) -> Kernel:
+    def _lower(self, function: Function, traits: Sequence[Traits | None]) -> Kernel:
         inputs = [placeholders(param.checked_type, set()) for param in function.params]
-        constants = [tensor for tensor, known in zip(inputs, is_constant, strict=True) if known]
+        constants = {tensor: known for tensor, known in zip(inputs, traits, strict=True) if known}
         output = _tensor_expression(function, inputs)
         lowered = lower_kernel(output, inputs, constants, self.target, _UNNAMED)
         text = module_text([lowered.function], self.target, distinct_buffers=True)

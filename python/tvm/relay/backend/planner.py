@@ -48,6 +48,8 @@ from tvm.runtime.executable import OBJECT, Entry, Step, TensorInfo
 from tvm.te.evaluate import evaluate
 from tvm.te.tensor import Tensor, dependencies, placeholder
 
+Arrays = dict[Tensor, np.ndarray]
+
 
 def _bytes(tensor: Expr | Tensor) -> Size:
     return product([*tensor.shape, itemsize(tensor.dtype)])
@@ -80,9 +82,9 @@ def _where(call: Call) -> str:
     return location(max(operators(call.op), key=suspicion))
 
 
-def _derive(tensor: Tensor, arrays: dict[Tensor, np.ndarray], where: str) -> np.ndarray:
+def _derive(tensor: Tensor, arrays: Arrays, vectors: Arrays, where: str) -> np.ndarray:
     with blaming(where):
-        return evaluate(tensor, arrays)
+        return evaluate(tensor, arrays, vectors)
 
 
 class _Planner:
@@ -296,13 +298,14 @@ class _Planner:
         (kernel, sizes), where = self.compiler.kernel(call), _where(call)
         self._require_known(sizes, where)
         args, addresses = dict(zip(kernel.inputs, call.args, strict=True)), [self._addresses[call]]
+        vectors: Arrays = {}
         for tensor in kernel.lowered.tensors:
             if tensor in args:
                 addresses.append(self._address(args[tensor]))
                 continue
             sources = {leaf: args[leaf] for leaf in dependencies([tensor]) if leaf in args}
             arrays = {leaf: x.array for leaf, x in sources.items() if isinstance(x, Constant)}
-            derive = partial(_derive, tensor, arrays, where)
+            derive = partial(_derive, tensor, arrays, vectors, where)
             addresses.append(self.constants.add((tensor, *sources.values()), tensor, derive))
         traffic = sum(map(_bytes, kernel.lowered.tensors), _bytes(call))
         step = Step(where, kernel.name, kernel.flops, traffic if isinstance(traffic, int) else 0)

@@ -32,6 +32,7 @@ from tvm.target import math as vector_math
 from tvm.target import narrow
 from tvm.target.target import Target
 from tvm.tir.stmt import CONTEXT, load
+from tvm.tir.vectorize import lane_of
 
 _TYPES = {"float16": "half", "float32": "float", "float64": "double", "bool": "i1", HANDLE: "ptr"}
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "nearbyint": "roundeven"}
@@ -69,13 +70,6 @@ def _uniform(node: PrimExpr) -> PrimExpr:
     return node.args[0] if isinstance(node, Apply) and node.op == "splat" else node
 
 
-def _lane(node: PrimExpr, lane: int) -> PrimExpr:
-    if isinstance(node, Apply) and node.op == "ramp":
-        return node.args[0] + node.args[1] * lane
-    node = _uniform(node)
-    return node if node.lanes == 1 else apply("extract", (node,), node.dtype, detail=lane)
-
-
 def _pack(lanes: list[PrimExpr]) -> PrimExpr:
     return apply("pack", tuple(lanes), lanes[0].dtype, len(lanes))
 
@@ -85,7 +79,7 @@ class ModuleText:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        has_half = not {"f16c", "neon"}.isdisjoint(target.features)
+        has_half = target.converts_halves
         self.lacking_types = {*NARROW} if has_half else {*NARROW, "float16"}
         self.definitions: dict[str, str] = {}
         self.declarations: dict[str, str] = {}
@@ -188,7 +182,7 @@ class ValueWriter:
             return self.intrinsic(_INTRINSICS.get(op, op), kind, *args)
         if op in (*FUNCTIONS, "pow"):
             if node.lanes > 1:
-                columns = (tuple(_lane(arg, i) for arg in args) for i in range(node.lanes))
+                columns = (tuple(lane_of(arg, i) for arg in args) for i in range(node.lanes))
                 return _pack([apply(op, column, node.dtype) for column in columns])
             return self.call(op + "f" * (node.dtype == "float32"), kind, *map(self.typed, args))
         return self._arithmetic(op, *args)
@@ -384,7 +378,7 @@ class ValueWriter:
         if node.dtype == "bool":
             return load(base, index, "uint8", node.lanes, *mask) != 0
         if index.lanes > 1 and not mask:
-            return _pack([load(base, _lane(index, i), node.dtype) for i in range(node.lanes)])
+            return _pack([load(base, lane_of(index, i), node.dtype) for i in range(node.lanes)])
         pointer = self.pointer(base, index, node.dtype)
         if not mask:
             return self.compute(f"load {kind}, {pointer}, align {itemsize(node.dtype)}")
@@ -399,6 +393,12 @@ class ValueWriter:
         if node.detail is not None:
             return self.call(node.detail, type_of(node), *args)
         return self.compute(f"call {type_of(node)} {args[0].split()[1]}({', '.join(args[1:])})")
+
+    def _intrinsic(self, node: Apply) -> str:
+        return self.intrinsic(node.detail, type_of(node), *node.args)
+
+    def _string(self, node: Apply) -> str:
+        return self.module.string(node.detail)
 
     def _function(self, node: Apply) -> str:
         self.module.declarations.setdefault(f"@{node.detail}", f"declare void @{node.detail}()")

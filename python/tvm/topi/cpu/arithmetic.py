@@ -27,6 +27,7 @@ from tvm.topi.shape import transpose, view
 from tvm.topi.slicing import pad_constant
 
 Totals = Sequence[Sequence[Local]]
+FMA_PORTS, FMA_LATENCY, LOAD_PORTS = 2, 4, 2
 MANY_ROWS = 24  # From here on, widening B in each tile costs more than reading twice the bytes.
 
 
@@ -60,6 +61,19 @@ class Arithmetic:
     temporaries: int = 0  # Registers besides the totals, one line and one broadcast.
     unroll: int = 4
 
+    def most_rows(self, registers: int, vectors: int) -> int:
+        """Registers hold the totals, a line of the panel and a broadcast; one row needs no line."""
+        return (registers - self.temporaries - 1) // vectors - 1
+
+    def fewest_rows(self, vectors: int) -> int:
+        """That are worth a tile of their own: with fewer, it waits on its own additions."""
+        return FMA_PORTS * FMA_LATENCY // vectors
+
+    def step_cycles(self, rows: int, vectors: int) -> float:
+        """Loads cost a little even when hidden; the panel's cost most."""
+        bound = max(rows * vectors / FMA_PORTS, (rows + vectors) / LOAD_PORTS, FMA_LATENCY)
+        return bound + 0.02 * rows + 0.15 * vectors
+
     def encode(self, b: Tensor) -> Tensor:
         """b[..., depth, N] as the lines that the steps read."""
         return b
@@ -77,7 +91,7 @@ class Arithmetic:
         self, k: Builder, totals: Totals, rows: Sequence[Buffer], at: Size, panel: Buffer, on: Size
     ) -> None:
         """Multiply the rows from position `at` by the panel from position `on`."""
-        line = [k.let(self.widen(vector)) for vector in _line(totals, panel, on)]
+        line = [k.let(self.widen(vector)) for vector in line_of(totals, panel, on)]
         self._accumulate(k, totals, rows, at, line)
 
     def _accumulate(
@@ -89,10 +103,20 @@ class Arithmetic:
                 total.set(self.add_product(total.value, a, b))
 
 
-def _line(totals: Totals, panel: Buffer, start: Size, line: Size = 0) -> list[PrimExpr]:
+def line_of(totals: Totals, panel: Buffer, start: Size, line: Size = 0) -> list[PrimExpr]:
     vectors, lanes = len(totals[0]), totals[0][0].lanes
     first = start + line * vectors * lanes
     return [panel.vector(simplify(first + j * lanes), lanes) for j in range(vectors)]
+
+
+@attrs.frozen
+class Narrowed(Arithmetic):
+    """For float32 weights that a 16-bit type holds exactly: half the bytes to read."""
+
+    stored: str = attrs.field(kw_only=True)
+
+    def encode(self, b: Tensor) -> Tensor:
+        return cast(b, self.stored)
 
 
 @attrs.frozen
@@ -131,6 +155,9 @@ class Blocks(Arithmetic):
         lines = 1 + (zero is None) + size * blocks.bits // 32
         return Blocks(group=size, lines=lines, temporaries=2, unroll=1, blocks=blocks, zero=zero)
 
+    def fewest_rows(self, vectors: int) -> int:
+        return 1  # Decoding fills that wait.
+
     @property
     def _header(self) -> int:
         return 1 + (self.zero is None)
@@ -154,7 +181,7 @@ class Blocks(Arithmetic):
     ) -> None:
         bits, fields = self.blocks.bits, 32 // self.blocks.bits
         scales, zeros = (
-            [reinterpret(vector, "float32") for vector in _line(totals, panel, on, line)]
+            [reinterpret(vector, "float32") for vector in line_of(totals, panel, on, line)]
             for line in (0, self._header - 1)
         )
         shifts = [
@@ -162,7 +189,7 @@ class Blocks(Arithmetic):
             for scale, zero in zip(scales, zeros, strict=True)
         ]
         with k.range(self.group // fields, "word") as word:
-            stored = _line(totals, panel, on, self._header + word)
+            stored = line_of(totals, panel, on, self._header + word)
             for field in range(fields):
                 numbers = (((each >> field * bits) & ((1 << bits) - 1)) for each in stored)
                 line = [
@@ -180,6 +207,13 @@ def choose(k: Kernel, a: Tensor, b: Tensor, rows: Size) -> Arithmetic:
                 None if blocks.zeros.ndim else k.let(k.element(blocks.zeros, []).astype("float32")),
             )
     if is_float(a.dtype):
+        stored = k.traits(b).narrow_dtype
+        if (
+            stored
+            and (stored == "bfloat16" or k.target.converts_halves)
+            and not proves(rows >= MANY_ROWS)
+        ):
+            return Narrowed(stored=stored)
         return Arithmetic()
     if k.target.has_dot_product and {a.dtype, b.dtype} == {"int8", "uint8"}:
         return Integers(a.dtype, group=4, b_dtype=b.dtype)

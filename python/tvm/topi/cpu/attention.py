@@ -18,7 +18,7 @@ from tvm.te.tensor import Axis, Computed, Tensor, inline, reads
 from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, MAX_ROWS, Tiling, multiply, store_totals
+from tvm.topi.cpu.tile import FLOAT_BYTES, MAX_ROWS, PLAIN, Tiling, multiply, store_totals
 from tvm.topi.cpu.transposition import square, streaming_axis
 from tvm.topi.elementwise import broadcast_indices
 
@@ -40,7 +40,7 @@ class _Attention:
         *self.batch, self.rows, columns = epilogue.anchor.shape
         self.length, self.depth = self.weights.shape[-1], self.queries.shape[-1]
         self.lanes = k.target.vector_bytes // FLOAT_BYTES
-        height = min((k.target.registers - 1) // VECTORS - 1, MAX_ROWS)
+        height = min(PLAIN.most_rows(k.target.registers, VECTORS), MAX_ROWS)
         if isinstance(self.rows, int):
             height = int(ceil_div(self.rows, ceil_div(self.rows, height)))
         self.height, self.tiles = height, ceil_div(self.rows, height)

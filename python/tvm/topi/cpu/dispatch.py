@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -10,13 +10,14 @@ from tvm.ir.arith import product, proves, simplify
 from tvm.ir.scalar import HANDLE, Size, Var, itemsize
 from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
-from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc, free_variables
+from tvm.tir.stmt import CONTEXT, WORKER, Buffer, PrimFunc, free_variables
 from tvm.topi.convolution import Convolution, TransposedConvolution
 from tvm.topi.cpu import (
     attention,
     contraction,
     depthwise,
     expansion,
+    pairing,
     patches,
     phases,
     recurrent,
@@ -24,6 +25,7 @@ from tvm.topi.cpu import (
 )
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
+from tvm.topi.cpu.weights import Traits
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.normalization import Softmax
 from tvm.topi.recurrent import Recurrence
@@ -99,16 +101,21 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
         case [Convolution() | MatrixProduct()] if _is_a_few_sums(epilogue):
             k.compute(epilogue.output, epilogue.out.memory)
         case [Convolution() as conv]:
-            options = patches.choose(k, conv, shape)
+            paired = pairing.choose(k, conv, shape)
+            options = patches.choose(k, conv, shape, paired.cycles if paired else None)
             for option in k.cheapest(options, lambda each: each.cycles(each.tiling.rows)):
                 if option.plan:
                     winograd.convolution(k, option.plan, option.tiling, epilogue)
+                elif paired:
+                    pairing.contract(k, paired, epilogue)
                 else:
                     problem = contraction.convolution_problem(k, conv, shape)
                     contraction.contract(k, problem, epilogue)
         case [TransposedConvolution() as transposed]:
             for part in phases.parts(k, transposed, epilogue):
                 _write_template(k, [part.anchor], part)
+        case [MatrixProduct() as operands] if paired := pairing.choose(k, operands, shape):
+            pairing.contract(k, paired, epilogue)
         case [MatrixProduct() as operands]:
             contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
         case [MatrixProduct(), MatrixProduct() as second]:
@@ -126,7 +133,7 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
 def lower_kernel(
     output: Tensor,
     inputs: Sequence[Tensor],
-    constants: Collection[Tensor],
+    constants: Mapping[Tensor, Traits],
     target: Target,
     name: str,
 ) -> LoweredKernel:
@@ -143,6 +150,6 @@ def lower_kernel(
     body = k.finish()
     used = free_variables(body)
     pointers = [var for var in used if var in k.parameters]
-    sizes = tuple(var for var in used if var.dtype != HANDLE)
+    sizes = tuple(var for var in used if var.dtype != HANDLE and var is not WORKER)
     function = PrimFunc(name, (CONTEXT, result, *pointers, *sizes), body)
     return LoweredKernel(function, tuple(k.parameters[var] for var in pointers), sizes)

@@ -21,6 +21,21 @@ Indices = Sequence[Size]
 INTERLEAVED = 4  # Vectors of a costly epilogue in flight. More would spill with 16 registers.
 
 
+@attrs.frozen
+class Rows:
+    """A tile that code can loop over: `vector` takes a row and a column."""
+
+    height: int
+    width: int
+    lanes: int
+    vector: Callable[[Size, Size], PrimExpr]
+
+    @staticmethod
+    def of(tile: Buffer, lanes: int) -> Rows:
+        height, width = map(int, tile.shape)
+        return Rows(height, width, lanes, lambda row, column: tile.vector([row, column], lanes))
+
+
 class Epilogue:
     """Everything fused after `anchor`: a template hands it finished vectors, by logical index.
 
@@ -69,12 +84,11 @@ class Epilogue:
         for position, store in enumerate(stores):
             self.k.emit(attrs.evolve(store, value=part(whole, position, store.value.lanes)))
 
-    def spill(self, rows: Sequence[Sequence[PrimExpr]]) -> Buffer:
-        """A tile in memory, for code that loops over it."""
+    def spill(self, rows: Sequence[Sequence[PrimExpr]]) -> Rows:
         lanes = rows[0][0].lanes
         spilled = self.k.allocate(self.anchor.dtype, [len(rows), len(rows[0]) * lanes], "tile")
         store_totals(self.k, spilled, rows)
-        return spilled
+        return Rows.of(spilled, lanes)
 
     def store_tile(
         self,
@@ -90,7 +104,7 @@ class Epilogue:
         """
         lanes, count = rows[0][0].lanes, len(rows) if count is None else count
         if self.is_costly or not isinstance(count, int):
-            self.store_rows(self.spill(rows), lanes, count, leading, first, mask)
+            self.store_rows(self.spill(rows), count, leading, first, mask)
             return
         for i in range(count):
             indices = leading(i)
@@ -99,24 +113,21 @@ class Epilogue:
 
     def store_rows(
         self,
-        spilled: Buffer,
-        lanes: int,
+        tile: Rows,
         count: Size,
         leading: Callable[[Size], Indices],
         first: Size,
         mask: PrimExpr | None = None,
     ) -> None:
-        """As `store_tile`, from memory."""
-        height, width = map(int, spilled.shape)
+        """As `store_tile`, in a loop."""
+        height, width, lanes = tile.height, tile.width, tile.lanes
         group = min(max(INTERLEAVED * lanes // width, 1), height) if self.is_costly else 1
         with self.k.range(ceil_div(count, group), "rows") as turn:
             vectors: list[tuple[Indices, PrimExpr]] = []
             for i in range(group):  # The last turn may repeat a row.
                 row = self.k.let(minimum(turn * group + i, count - 1), "row", count)
                 indices, columns = leading(row), range(0, width, lanes)
-                vectors += (
-                    ([*indices, first + j], spilled.vector([row, j], lanes)) for j in columns
-                )
+                vectors += (([*indices, first + j], tile.vector(row, j)) for j in columns)
             if self.is_costly:
                 self.store_together(vectors, mask)
             else:

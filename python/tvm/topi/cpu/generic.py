@@ -13,7 +13,7 @@ from tvm.ir.intrinsics import FUNCTIONS
 from tvm.ir.scalar import Apply, PrimExpr, Size, applications, as_expr, itemsize, substitute
 from tvm.target.target import Target
 from tvm.te.schedule import Schedule, Stage
-from tvm.te.tensor import Axis, Computed, Extern, Tensor, inline, reads
+from tvm.te.tensor import Axis, Computed, Extern, Part, Reducer, Tensor, inline, reads
 
 PARALLEL_ELEMENTS = 12_000  # Below this, waking the pool costs more than it saves.
 ENOUGH_TASKS = 512
@@ -32,7 +32,7 @@ def _domain(tensor: Computed) -> Size:
 
 def _choose_stored(schedule: Schedule) -> set[Tensor]:
     stored = {t for t in schedule.tensors if t not in schedule.stage_map or t in schedule.outputs}
-    stored.update(*(t.inputs for t in schedule.tensors if isinstance(t, Extern)))
+    stored.update(*(t.input_tensors for t in schedule.tensors if isinstance(t, Extern | Part)))
     hosts: dict[Tensor, set[Computed]] = {}  # The stored stages that would evaluate each tensor.
     for stage in reversed(schedule.stages):
         tensor, mine = stage.op, hosts.get(stage.op, set())
@@ -121,7 +121,9 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
     tensor = stage.op
     lanes = target.vector_bytes // max(itemsize(tensor.dtype), 4)
     spatial = [axis for axis in tensor.axis[rows:] if axis.length != 1]
-    reducing = [axis for axis in tensor.reduce_axis if axis.length != 1]
+    # Lanes cannot share out the terms of a user's reducer.
+    summed = () if isinstance(tensor.combiner, Reducer) else tensor.reduce_axis
+    reducing = [axis for axis in summed if axis.length != 1]
     across = bool(spatial) and (
         not reducing or _streams(spatial[-1], body) or not _streams(reducing[-1], body)
     )
@@ -131,7 +133,7 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
         length = last.length
         is_short = isinstance(length, int) and 0 < length <= 2 * MIN_RUN
         stage.unroll(_split_innermost(stage, last, length if is_short else MIN_RUN))
-    elif axes := list(tensor.axis[rows:] if across else tensor.reduce_axis):
+    elif axes := list(tensor.axis[rows:] if across else summed):
         axis = stage.fuse(*_contiguous_tail(axes, body))
         width = _vector_width(axis.length, lanes, ACCUMULATORS if is_heavy else 2)
         stage.vectorize(_split_innermost(stage, axis, width))
@@ -161,7 +163,7 @@ def schedule_generic(output: Tensor, known: Container[Tensor], target: Target) -
     schedule = Schedule([output], known)
     stored = _choose_stored(schedule)
     bodies = {s.op: inline(s.op.body, stored) for s in schedule.stages if s.op in stored}
-    has_externs = any(isinstance(tensor, Extern) for tensor in schedule.tensors)
+    has_externs = any(isinstance(tensor, Extern | Part) for tensor in schedule.tensors)
     rows = (
         _row_rank(bodies, output)
         if len(bodies) > 1 and isinstance(output, Computed) and not has_externs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
@@ -28,10 +28,11 @@ from tvm.te.evaluate import Reshaped
 from tvm.te.lower import Lowering
 from tvm.te.tensor import Axis, Computed, Tensor, dependencies, inline, replace_reads
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import Buffer, ForKind, Let, load
+from tvm.tir.stmt import WORKER, Buffer, ForKind, Let, load
 from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cpu.generic import schedule_generic
 from tvm.topi.cpu.transposition import copy_by_squares
+from tvm.topi.cpu.weights import Traits
 
 T = TypeVar("T")
 PARALLEL_CYCLES = 4000  # About what two trips through the pool cost.
@@ -56,10 +57,11 @@ class Kernel(Builder):
     """The kernel language, plus tensors. `constants` are the inputs whose values are known."""
 
     def __init__(
-        self, target: Target, inputs: Sequence[Tensor], constants: Collection[Tensor]
+        self, target: Target, inputs: Sequence[Tensor], constants: Mapping[Tensor, Traits]
     ) -> None:
         super().__init__()
-        self.target, self.constants = target, set(constants)
+        self.target, self.constants = target, constants
+        self.worker: Size = 0  # Inside `tasks`, the thread.
         self.buffers: dict[Tensor, Buffer] = {}
         self.parameters: dict[Var, Tensor] = {}
         for tensor in inputs:
@@ -83,6 +85,15 @@ class Kernel(Builder):
             t in self.constants or (isinstance(t, Computed) and t.is_static)
             for t in dependencies([tensor])
         )
+
+    def traits(self, tensor: Tensor) -> Traits:
+        """Those of the constant that `tensor` has the elements of, in any order."""
+        stages = dependencies([tensor], self.constants)
+        moves = (
+            isinstance(t, Computed) and t.is_static and getattr(t.body, "op", "") == "read"
+            for t in stages[1:]
+        )
+        return self.constants[stages[0]] if stages[0] in self.constants and all(moves) else Traits()
 
     def compute(self, tensor: Tensor, into: Buffer) -> None:
         if tensor not in self.buffers and copy_by_squares(self, tensor, into):
@@ -180,6 +191,7 @@ class Kernel(Builder):
         """Loop over a grid, in parallel unless the whole of it takes too few `cycles`."""
         kind = ForKind.SERIAL if proves(cycles < PARALLEL_CYCLES) else ForKind.PARALLEL
         with self.range(product(extents), "task", kind=kind) as task:
+            self.worker = WORKER if kind is ForKind.PARALLEL and isinstance(task, Var) else 0
             yield [
                 self.let(i, "i", n) if n != 1 else 0
                 for i, n in zip(unravel(task, extents), extents, strict=True)

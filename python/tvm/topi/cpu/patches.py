@@ -181,12 +181,18 @@ def _winograd_options(conv: Convolution, shape: Shape, target: Target) -> Iterat
             yield Option.of(plan, tiling, estimate(weight.shape[-2]), target)
 
 
-def choose(k: Kernel, conv: Convolution, shape: Shape) -> list[Option]:
-    """The cheapest algorithm; and if an image's size is unknown, those for small and large ones."""
+def choose(k: Kernel, conv: Convolution, shape: Shape, row_cycles: float | None) -> list[Option]:
+    """The cheapest algorithm; and if an image's size is unknown, those for small and large ones.
+
+    `row_cycles` is what a row costs the direct one, if it has a faster way than the plain tile.
+    """
     rows, target = product(shape[:-1]), k.target
     arithmetic = arithmetics.choose(k, conv.data, conv.weight, rows)
     tiling = Tiling.choose(rows, shape[-1], target, arithmetic=arithmetic)
     options = [Option.of(None, tiling, estimate(product(conv.weight.shape[:-1])), target)]
+    if row_cycles:
+        multiplying = REQUIRED_GAIN * row_cycles / target.num_cores
+        options = [attrs.evolve(options[0], multiplying=multiplying)]
     # Bytes multiply twice as fast as int16, which leaves no gain.
     if k.is_constant(conv.weight) and conv.groups == 1 and arithmetic.group <= 2:
         options += _winograd_options(conv, shape, target)

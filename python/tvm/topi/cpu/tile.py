@@ -12,7 +12,7 @@ from contextlib import ExitStack
 
 import attrs
 
-from tvm.ir.arith import ceil_div, ravel, same, simplify
+from tvm.ir.arith import ceil_div, proves, ravel, same, simplify
 from tvm.ir.scalar import PrimExpr, Size, const, itemsize, minimum, splat
 from tvm.target.target import Target
 from tvm.te.tensor import Tensor, compute
@@ -24,17 +24,10 @@ from tvm.topi.slicing import pad_constant
 
 FLOAT_BYTES = 4
 LINE = 16  # Floats in a cache line.
-FMA_PORTS, FMA_LATENCY, LOAD_PORTS = 2, 4, 2
 MAX_ROWS = 8  # Each row may need an address register.
 EVEN_TILES_PER_CORE = 8  # From here on, a few more tiles are worth equal shares for the threads.
 UNROLLED_PRODUCTS = 48  # In one trip of the inner loop: enough to hide the loop's own work.
 PLAIN = Arithmetic()
-
-
-def step_cycles(rows: int, vectors: int) -> float:
-    """One step of a tile. Loads cost a little even when hidden; the panel's cost most."""
-    bound = max(rows * vectors / FMA_PORTS, (rows + vectors) / LOAD_PORTS, FMA_LATENCY)
-    return bound + 0.02 * rows + 0.15 * vectors
 
 
 @attrs.frozen
@@ -57,20 +50,28 @@ class Tiling:
         min_lanes: int = 4,
         arithmetic: Arithmetic = PLAIN,
     ) -> Tiling:
-        registers = target.registers - arithmetic.temporaries
         lanes = target.vector_bytes // FLOAT_BYTES
         while lanes > min_lanes and estimate(columns) <= lanes // 2:
             lanes //= 2
         options = []
         for vectors in range(1, 9):
-            # Registers hold the totals, a line of the panel and a broadcast; one row needs no line.
-            most = max(min((registers - 1) // vectors - 1, MAX_ROWS), 1)
+            most = max(min(arithmetic.most_rows(target.registers, vectors), MAX_ROWS), 1)
             tiles = ceil_div(rows, most)
             if isinstance(tiles, int) and tiles >= EVEN_TILES_PER_CORE * target.num_cores:
                 tiles += -tiles % target.num_cores
             height = -(-rows // tiles) if isinstance(rows, int) and isinstance(tiles, int) else most
             options.append(Tiling(rows, columns, tiles, height, vectors, lanes, arithmetic))
-        return min(options, key=lambda tiling: tiling.cycles_per_row)
+
+        def cycles(tiling: Tiling) -> float:
+            """With few rows the threads divide the panels, and some may get one more."""
+            panels, are_few = (
+                estimate(tiling.panels),
+                proves(tiling.tiles < EVEN_TILES_PER_CORE * 2),
+            )
+            idle = -panels % min(target.num_cores, panels) if are_few else 0
+            return tiling.cycles_per_row * (1 + idle / panels)
+
+        return min(options, key=cycles)
 
     @property
     def width(self) -> int:
@@ -88,12 +89,17 @@ class Tiling:
     @property
     def cycles_per_row(self) -> float:
         """For one step of all panels."""
-        tall, short = (step_cycles(self.height - n, self.vectors) for n in (0, 1))
+        tall, short = (self.arithmetic.step_cycles(self.height - n, self.vectors) for n in (0, 1))
         column = tall / self.height
         if isinstance(self.rows, int) and isinstance(self.tiles, int):
             spare = self.tiles * self.height - self.rows
             column = ((self.tiles - spare) * tall + spare * short) / max(self.rows, 1)
         return column * -(-estimate(self.columns) // self.width)
+
+    @property
+    def zeros(self) -> list[PrimExpr]:
+        """The totals of one row."""
+        return [splat(const(0, self.arithmetic.total), self.lanes)] * self.vectors
 
     def is_whole(self, panel: Size) -> PrimExpr | bool:
         return same(self.columns % self.width, 0) or panel < self.columns // self.width
@@ -119,9 +125,8 @@ class Tiling:
         """Write code for each height that `tile` may have. Gives its first row and the height."""
         if isinstance(self.rows, int):
             heights = [self.height, self.height - 1][: 1 + (self.rows != self.tiles * self.height)]
-        else:  # Below the last, a tile would wait on the latency of its own additions.
-            lowest = min(FMA_PORTS * FMA_LATENCY // self.vectors, self.height)
-            lowest = 1 if self.arithmetic.lines > 1 else lowest  # Decoding fills that wait.
+        else:
+            lowest = min(self.arithmetic.fewest_rows(self.vectors), self.height)
             heights = sorted({self.height, max(self.height - 1, lowest), lowest}, reverse=True)
         first = self.first_row(tile)
         actual = k.let(self.first_row(tile + 1) - first) if len(heights) > 1 else 0
@@ -181,11 +186,11 @@ def multiply(
     depth: Sequence[tuple[Size, Size]],
     panel: Buffer,
     prefetch: Prefetch | None = None,
+    initial: Sequence[Sequence[PrimExpr]] = (),
 ) -> list[list[PrimExpr]]:
     """One tile's totals. `depth` has (extent, stride in A) for each loop, outermost first."""
     arithmetic, width = tiling.arithmetic, tiling.stride
-    zeros = splat(const(0, arithmetic.total), tiling.lanes)
-    totals = [[k.local(zeros) for _ in range(tiling.vectors)] for _ in rows]
+    totals = [list(map(k.local, row)) for row in initial or [tiling.zeros] * len(rows)]
     *outer, (run, stride) = depth
     with ExitStack() as stack:
         point = [stack.enter_context(k.range(extent, "tap")) for extent, _ in outer]

@@ -1,0 +1,289 @@
+"""Products with a third fewer multiplies, for machines whose adders would otherwise idle.
+
+Winograd's inner product of 1968 gets two terms of a sum from one multiplication:
+
+    (a1 + b2) * (a2 + b1) = a1 * b1 + a2 * b2 + a1 * a2 + b1 * b2
+
+Over a whole sum, the third term belongs to a row of A and the fourth to a column of B, so both are
+taken away at the end. Part of a tile's vectors work this way and the rest plainly, so that adders
+and multipliers are equally busy.
+
+It is accurate only when a and b are alike in size. So B has to be even (see `weights.py`) and is
+balanced, and each row of A is scaled by its own norm, all by powers of two. Every other pair
+changes its sign, so that the unwanted terms do not pile up. Rows never mix, and one with no usable
+norm, because of an infinity for example, is multiplied plainly.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+import attrs
+
+from tvm.ir.arith import ceil_div, product, proves, same, simplify, unravel
+from tvm.ir.intrinsics import fma, reduce_lanes, reinterpret
+from tvm.ir.scalar import INDEX, PrimExpr, Size, apply, const, select, splat
+from tvm.runtime.abi import LINE, Context
+from tvm.te import tensor as te
+from tvm.te.tensor import Shape, Tensor, compute
+from tvm.tir.builder import Builder
+from tvm.tir.stmt import CONTEXT, Buffer, load
+from tvm.topi.convolution import Convolution
+from tvm.topi.cpu import arithmetic as arithmetics
+from tvm.topi.cpu.arithmetic import (
+    FMA_LATENCY,
+    FMA_PORTS,
+    LOAD_PORTS,
+    Arithmetic,
+    Totals,
+    in_steps,
+    line_of,
+)
+from tvm.topi.cpu.contraction import Contraction, Place, Problem, most_tiles, write_tasks
+from tvm.topi.cpu.epilogue import Epilogue, Rows
+from tvm.topi.cpu.kernel import Kernel
+from tvm.topi.cpu.tile import FLOAT_BYTES, PLAIN, Tiling, multiply, store_totals
+from tvm.topi.cpu.weights import balance, power_of_two
+from tvm.topi.matmul import MatrixProduct
+from tvm.topi.shape import view
+from tvm.topi.slicing import pad_constant
+from tvm.topi.window import WindowAxis
+
+Indices = Sequence[Size]
+MIN_ROWS = 24  # With fewer, the time goes to reading the weights.
+# The cycles that a row costs beyond its products: in all, for each element, and for each result.
+ROW_CYCLES, ELEMENT_CYCLES, RESULT_CYCLES = 40, 0.3, 0.1
+REQUIRED_GAIN = 0.93
+ONE = 0x3F800000  # The bits of 1.0.
+LOWEST_SQUARE, HIGHEST_SQUARE = 2.0**-100, 2.0**100
+SCALE, SURPLUS, IS_PLAIN = range(3)  # What is noted of a row, after its elements.
+BLOCK, HAS_PLAIN = range(2)  # And of the rows that a thread holds.
+
+
+def _paired(vectors: int) -> int:
+    """How many of a tile's vectors use the adders. Each takes two additions for a multiply."""
+    return 2 * vectors // 3
+
+
+@attrs.frozen
+class Pairs(Arithmetic):
+    group: int = 2
+    lines: int = 2
+    unroll: int = 1
+
+    def most_rows(self, registers: int, vectors: int) -> int:
+        return (registers - 4) // vectors - 2
+
+    def fewest_rows(self, vectors: int) -> int:
+        return 2 * FMA_PORTS * FMA_LATENCY // (2 * vectors - _paired(vectors))
+
+    def step_cycles(self, rows: int, vectors: int) -> float:
+        multiplies = rows * (2 * vectors - _paired(vectors)) / FMA_PORTS
+        bound = max(multiplies, 2 * (rows + vectors) / LOAD_PORTS, 2 * FMA_LATENCY)
+        return bound + 0.04 * rows + 0.3 * vectors
+
+    def step(
+        self, k: Builder, totals: Totals, rows: Sequence[Buffer], at: Size, panel: Buffer, on: Size
+    ) -> None:
+        first, second = (list(map(k.let, line_of(totals, panel, on, line))) for line in (0, 1))
+        for row, sums in zip(rows, totals, strict=True):
+            a1, a2 = (k.let(splat(row[simplify(at + n)], sums[0].lanes)) for n in (0, 1))
+            for j, (b1, b2, total) in enumerate(zip(first, second, sums, strict=True)):
+                if j < _paired(len(sums)):
+                    total.set(fma(a1 + b2, a2 + b1, total.value))
+                else:
+                    total.set(fma(a2, b2, fma(a1, b1, total.value)))
+
+
+def _sign(position: Size) -> PrimExpr:
+    return select(position % 4 == 3, -1.0, 1.0)
+
+
+@attrs.frozen
+class PairedProduct:
+    """a[..., K] times b[K, N], with the cycles that this takes for one row."""
+
+    a: Tensor
+    b: Tensor
+    tiling: Tiling
+    cycles: float
+
+
+def _operands(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> list[Tensor]:
+    """A convolution's windows are its rows, if vectors of channels do not straddle pixels."""
+    if isinstance(structure, MatrixProduct):
+        a, b = structure.a, structure.b
+        is_shared = a.ndim == len(shape) and all(size == 1 for size in b.shape[:-2])
+        return [a, view(b, b.shape[-2:])] if is_shared else []
+    *taps, depth, columns = structure.weight.shape
+    is_aligned = product(taps) == 1 or same(depth % (k.target.vector_bytes // FLOAT_BYTES), 0)
+    if structure.groups != 1 or not is_aligned:
+        return []
+
+    def element(n: Size, *i: Size) -> PrimExpr:
+        *tap, channel = unravel(i[-1], [*taps, depth])
+        point = map(WindowAxis.source, structure.window, i, tap)
+        return structure.padded[n, *map(operator.add, point, befores), channel]
+
+    befores, length = [axis.before for axis in structure.window], product([*taps, depth])
+    return [compute([*shape[:-1], length], element), view(structure.weight, [length, columns])]
+
+
+def choose(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> PairedProduct | None:
+    """None unless it is safe, and faster than the plain product."""
+    rows, columns = product(shape[:-1]), shape[-1]
+    if not k.target.has_spare_adders or proves(rows < MIN_ROWS):
+        return None
+    if not (operands := _operands(k, structure, shape)) or not k.traits(operands[1]).is_even:
+        return None
+    a, b = operands
+    if (
+        a.dtype != "float32"
+        or not same(a.shape[-1], b.shape[0])
+        or arithmetics.choose(k, a, b, rows) != PLAIN
+    ):
+        return None
+    depth, tiling = int(b.shape[0]), Tiling.choose(rows, columns, k.target, arithmetic=Pairs())
+    extra = ROW_CYCLES + depth * ELEMENT_CYCLES + int(columns) * RESULT_CYCLES
+    cycles = depth / 2 * tiling.cycles_per_row + extra
+    if cycles > REQUIRED_GAIN * depth * Tiling.choose(rows, columns, k.target).cycles_per_row:
+        return None
+    return PairedProduct(a, b, tiling, cycles)
+
+
+class _Writer(Contraction):
+    """Each thread has its own scaled copy of one block of rows, and knows which block that is."""
+
+    def __init__(self, k: Kernel, paired: PairedProduct) -> None:
+        self.a, tiling, balanced = paired.a, paired.tiling, balance(paired.b)
+        depth, columns = paired.b.shape
+        b = in_steps(compute(paired.b.shape, lambda r, j: balanced.matrix[r, j] * _sign(r)), 0, 2)
+        pair = te.reduce_axis((0, b.shape[0] // 2))
+        products = compute(
+            [columns], lambda j: te.reduce("add", b[2 * pair, j] * b[2 * pair + 1, j], pair)
+        )
+        is_paired = _paired(tiling.vectors) * tiling.lanes
+
+        def by_panel(values: Tensor) -> Buffer:
+            return k.materialize(
+                pad_constant(values, [(0, tiling.panels * tiling.width - columns)])
+            )
+
+        self.factors = k.materialize(compute([depth], lambda r: balanced.row_scales[r] * _sign(r)))
+        self.starts = by_panel(
+            compute([columns], lambda j: select(j % tiling.width < is_paired, -products[j], 0.0))
+        )
+        self.scales = by_panel(balanced.column_scales)
+        self.notes = ceil_div(depth, tiling.lanes) * tiling.lanes
+        rows = Buffer(const(0), "float32")
+        problem = Problem(
+            [],
+            self.a.shape[:-1],
+            rows,
+            lambda _, r: 2 * r[0],
+            view(b, [1, *b.shape]),
+            1,
+            0,
+            tiling.arithmetic,
+        )
+        super().__init__(k, problem, tiling)
+        threads, most = Buffer(CONTEXT, INDEX)[Context.THREADS], most_tiles(k, problem, tiling)
+        self.copies = k.allocate(
+            "float32", [threads, most * tiling.height, self.notes + tiling.lanes], "rows"
+        )
+        self.states = k.allocate(INDEX, [threads, LINE], "states")
+        with k.range(threads, "thread") as thread:
+            k.store(self.states, thread * LINE + BLOCK, -1)
+
+    def prepare(self, block: Size, first: Size, stop: Size) -> None:
+        k, (_, count, length) = self.k, self.copies.shape
+        self.copy = k.view(self.copies, k.worker * count * length, count, length)
+        self.origin = k.let(self.tiling.first_row(first), "origin", self.tiling.rows)
+        self.state = k.view(self.states, k.worker * LINE)
+        with k.if_(self.state[BLOCK] != block):
+            k.store(self.state, BLOCK, block)
+            k.store(self.state, HAS_PLAIN, 0)
+            with k.range(self.tiling.first_row(stop), "row", start=self.origin) as row:
+                indices = unravel(k.let(row, "row", self.tiling.rows), self.problem.rows)
+                self._scale_row(list(map(k.size, indices, "i" * len(indices))), self._copy_of(row))
+
+    def _copy_of(self, row: Size) -> Buffer:
+        return self.k.view(self.copy, [row - self.origin, 0])
+
+    def _scale_row(self, indices: Indices, into: Buffer) -> None:
+        k, lanes, depth = self.k, self.tiling.lanes, self.a.shape[-1]
+        squares, products = (k.local(splat(const(0.0), lanes)) for _ in range(2))
+        for start, mask in k.vectors(depth, lanes):
+            factors = load(self.factors.data, start, "float32", lanes, mask)
+            x = k.vector(self.a, [*indices, start], lanes, mask) * factors
+            x = k.let(x if mask is None else select(mask, x, 0.0))
+            k.store(into, start, x)
+            partner = apply(
+                "pick", (x, x), x.dtype, lanes, tuple(lane ^ 1 for lane in range(lanes))
+            )
+            squares.set(fma(x, x, squares.value))
+            products.set(fma(x, partner, products.value))
+        square = k.let(reduce_lanes("add", squares.value) * (1 / int(depth)))
+        notes = k.view(into, self.notes)
+        with k.if_((square > LOWEST_SQUARE) & (square < HIGHEST_SQUARE)):
+            # Halving the exponent takes the square root, and negating it the reciprocal.
+            scale = k.let(
+                power_of_two(reinterpret((reinterpret(square, "int32") >> 1) + ONE // 2, "float32"))
+            )
+            shrink = k.let(reinterpret(2 * ONE - reinterpret(scale, "int32"), "float32"))
+            with k.range(self.notes // lanes, "vector") as vector:
+                k.store(into, vector * lanes, into.vector(vector * lanes, lanes) * shrink)
+            k.store(notes, SCALE, scale)
+            k.store(notes, SURPLUS, reduce_lanes("add", products.value) * 0.5 * shrink * shrink)
+            k.store(notes, IS_PLAIN, 0.0)
+        with k.else_():  # For a row of zeros, a scale of zero gives the exact result.
+            used = k.local(splat(const(False), lanes))
+            with k.range(self.notes // lanes, "vector") as vector:
+                used.set(used.value | (into.vector(vector * lanes, lanes) != 0))
+            for note in (SCALE, IS_PLAIN):
+                k.store(notes, note, reduce_lanes("or", used.value))
+            k.store(notes, SURPLUS, 0.0)
+            k.store(self.state, HAS_PLAIN, self.state[HAS_PLAIN] | notes[IS_PLAIN].astype(INDEX))
+
+    def _spills(self, epilogue: Epilogue) -> bool:
+        return True
+
+    def _rows(self, batch: Indices, origin: Size, first: Size, height: int) -> list[Buffer]:
+        return [self._copy_of(self.tiling.row(self.k, first, i)) for i in range(height)]
+
+    def _initial(self, place: Place) -> Sequence[PrimExpr]:
+        lanes, width = self.tiling.lanes, self.tiling.width
+        return [
+            self.k.let(self.starts.vector(place.panel * width + j, lanes))
+            for j in range(0, width, lanes)
+        ]
+
+    def _results(self, totals: Buffer, place: Place, first: Size, count: Size) -> Rows:
+        k, tiling, lanes = self.k, self.tiling, self.tiling.lanes
+        rows, scales = self._copy_of(first), k.view(self.scales, place.panel * tiling.width)
+
+        def note(i: Size, which: int) -> PrimExpr:
+            return rows[i * self.copy.shape[1] + self.notes + which]
+
+        with (
+            k.if_(self.state[HAS_PLAIN] != 0),
+            k.range(count, "row") as i,
+            k.if_(note(i, IS_PLAIN) != 0),
+        ):
+            plain = attrs.evolve(tiling, arithmetic=attrs.evolve(PLAIN, unroll=1))
+            sums = multiply(k, plain, [self._copy_of(first + i)], [(self.a.shape[-1], 1)], place.b)
+            store_totals(k, k.view(totals, [i, 0], 1, tiling.width), sums)
+
+        def vector(i: Size, column: Size) -> PrimExpr:
+            total = totals.vector([i, column], lanes)
+            total = select(
+                column < _paired(tiling.vectors) * lanes, total - note(i, SURPLUS), total
+            )
+            return total * scales.vector(column, lanes) * note(i, SCALE)
+
+        return Rows(tiling.height, tiling.width, lanes, vector)
+
+
+def contract(k: Kernel, paired: PairedProduct, epilogue: Epilogue) -> None:
+    write_tasks(_Writer(k, paired), epilogue)
