@@ -1,7 +1,9 @@
 """A schedule changes the order of the work, and never the result."""
 
 import contextlib
+import itertools
 import random
+import re
 import textwrap
 
 import numpy as np
@@ -56,6 +58,35 @@ def shuffled(x, rows, columns):
     return y, expected
 
 
+def moments(x, rows, columns):
+    """Each total of the reducer depends on the other, as in a product of complex numbers."""
+    multiply = te.comm_reducer(
+        lambda a, b: (a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]),
+        lambda first, second: (te.const(1, first), te.const(0, second)),
+    )
+    k = te.reduce_axis((0, columns), "k")
+    real, imaginary = te.compute((rows, columns), lambda i, j: (x[i, j] % 3, x[i, j] % 2 + 1))
+    a, b = te.compute(rows, lambda i: multiply((real[i, k], imaginary[i, k]), k))
+
+    def expected(x):
+        product = np.prod(x % 3 + 1j * (x % 2 + 1), axis=1)
+        return product.real - 2 * product.imag
+
+    return te.compute(rows, lambda i: a[i] - 2 * b[i], "y"), expected
+
+
+def recurrence(x, rows, columns):
+    state = te.placeholder((rows, columns), "int32", "state")
+    first = te.compute((1, columns), lambda _, j: x[0, j], "first")
+    doubled = te.compute((rows, columns), lambda t, j: state[t - 1, j] * 2, "doubled")
+    step = te.compute((rows, columns), lambda t, j: doubled[t, columns - 1 - j] + x[t, j], "step")
+
+    def expected(x):
+        return np.stack(list(itertools.accumulate(x, lambda last, row: last[::-1] * 2 + row)))
+
+    return te.scan(first, step, state), expected
+
+
 def random_step(rng, stage):
     position = rng.randrange(len(stage.loops))
     axis = stage.loops[position]
@@ -68,18 +99,43 @@ def random_step(rng, stage):
         stage.reorder(*rng.sample(stage.loops, len(stage.loops)))
 
 
+def random_fixed_loop(rng, stage):
+    axis = rng.choice([*stage.loops, stage.loops[-1]])
+    return axis if isinstance(axis.length, int) else stage.split(axis, rng.choice([2, 3, 4]))[1]
+
+
+def random_cache(rng, schedule):
+    stage = rng.choice(schedule.stages)
+    outputs, step = list(stage.origin_op.outputs), rng.choice(["read", "write", "rfactor"])
+    for _ in range(rng.randrange(3)):
+        random_step(rng, stage)
+    if step == "read":
+        schedule.cache_read(rng.choice(stage.op.input_tensors), "local", outputs)
+    elif step == "write":
+        schedule.cache_write(outputs, "local")
+    else:
+        schedule.rfactor(outputs[0], rng.choice(stage.loops), rng.choice([0, -1]))
+
+
 def random_schedule(rng, output):
     """Steps that a stage refuses are passed over."""
     schedule = te.create_schedule(output)
+    for _ in range(rng.randrange(3)):
+        with contextlib.suppress(ScheduleError):
+            random_cache(rng, schedule)
     for stage in reversed(schedule.stages):
         steps = [lambda s: random_step(rng, s)] * rng.randrange(4)
         steps += rng.sample([
-            lambda s: s.vectorize(rng.choice([*s.loops, s.loops[-1]])),
-            lambda s: s.unroll(rng.choice(s.loops)),
+            lambda s: s.vectorize(random_fixed_loop(rng, s)),
+            lambda s: s.unroll(random_fixed_loop(rng, s)),
             lambda s: s.parallel(rng.choice(s.loops)),
         ], rng.randrange(4))  # fmt: skip
-        if stage.op is not output:
-            host = rng.choice([s for s in schedule.stages if stage.op in s.op.input_tensors])
+        readers = [
+            s for s in schedule.stages if any(t.op is stage.origin_op for t in s.op.input_tensors)
+        ]
+        if readers:
+            host = rng.choice(readers)
+            host = host.attached[0] if host.attached and rng.random() < 0.3 else host
             attach = [lambda s, host=host: s.compute_at(host, rng.choice(host.loops))]
             steps += rng.choice([[], [te.Stage.compute_inline], attach, attach])
         for step in steps:
@@ -89,7 +145,7 @@ def random_schedule(rng, output):
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
-@pytest.mark.parametrize("program", [matmul, centred, window, shuffled])
+@pytest.mark.parametrize("program", [matmul, centred, window, shuffled, moments, recurrence])
 def test_random_schedules(program, symbolic):
     built = 0
     for seed in range(30):
@@ -100,8 +156,8 @@ def test_random_schedules(program, symbolic):
         schedule = random_schedule(rng, y)
         try:
             function = tvm.build(schedule, [x, y])
-        except ScheduleError:
-            assert any(stage.attached for stage in schedule.stages), seed
+        except ScheduleError as error:
+            assert re.search("is read where|no longer has|of fixed length", str(error)), seed  # noqa: PT017
             continue
         built += 1
         for shape in shapes:
@@ -109,7 +165,7 @@ def test_random_schedules(program, symbolic):
             expected = reference(data)
             (result,) = call(function, [data], (expected.shape, "int32"))
             np.testing.assert_array_equal(result, expected, f"seed {seed}")
-    assert built >= 15
+    assert built >= 10
 
 
 class Softmax:
@@ -134,7 +190,12 @@ class Softmax:
     (lambda p: (p.out.split(p.i, 2), p.out.unroll(p.i)), "i is not a loop of y"),
     (lambda p: (p.out.unroll(p.i), p.out.split(p.i, 2)), "already unrolled"),
     (lambda p: p.out.fuse(p.j, p.i), "neighbouring"),
-    (lambda p: p.out.fuse(), "neighbouring"),
+    (lambda p: p.out.compute_inline(), "is an output"),
+    (lambda p: p.out.bind(p.i, p.j), "not made by thread_axis"),
+    (lambda p: p.schedule.rfactor(p.peak.op, p.row), "needs a reduction loop"),
+    (lambda p: p.schedule.rfactor(p.peak.op, p.k, 2), "factor_axis is 2"),
+    (lambda p: p.schedule.cache_read(p.x, "local", [p.y]), "y does not read x"),
+    (lambda p: p.schedule.cache_write(p.x, "local"), "x is not computed"),
     (lambda p: p.peak.fuse(p.row, p.k), "cannot be fused"),
     (lambda p: p.out.reorder(p.i, p.i), "twice"),
     (lambda p: p.peak.parallel(p.k), "race"),
@@ -144,8 +205,8 @@ class Softmax:
     (lambda p: p.schedule[p.x], "x is not computed"),
     (lambda p: (p.negated.compute_at(p.out, p.i), p.build()), "negated is read where"),
     (lambda p: (p.negated.compute_at(p.peak, p.row), p.build()), "negated is read where"),
-    (lambda p: (p.peak.compute_at(p.out, p.i), p.out.split(p.i, 2), p.build()), "peak is read"),
-    (lambda p: (p.peak.compute_at(p.out, p.j), p.out.vectorize(p.j), p.build()), "diverge"),
+    (lambda p: (p.peak.compute_at(p.out, p.i), p.negated.compute_at(p.out, p.j), p.build()),
+     r"test_schedules.py:\d+: negated is read where it is not computed: by peak"),
     (lambda p: tvm.build(p.schedule, [p.y]), "x is read where"),
     (lambda p: tvm.build(p.schedule, [p.x, p.x, p.y]), "twice"),
 ])  # fmt: skip
@@ -175,10 +236,41 @@ def _rows_together(p):
     p.peak.compute_at(p.out, p.i)
 
 
+def _split_after_attaching(p):
+    p.peak.compute_at(p.out, p.i)
+    p.out.split(p.i, 2)
+
+
+def _attached_to_a_vector(p):
+    p.peak.compute_at(p.out, p.out.fuse(p.i))
+    p.out.vectorize(p.i)
+
+
+def _long_vector(p):
+    p.out.vectorize(p.j)
+    p.peak.unroll(p.k)
+
+
+def _for_a_gpu(p):
+    partial = p.schedule.rfactor(p.peak.op, p.peak.split(p.k, 16)[1])
+    thread, (lane,) = te.thread_axis("threadIdx.x"), p.peak.op.reduce_axis
+    p.peak.bind(p.row, te.thread_axis("blockIdx.x"))
+    p.peak.bind(lane, thread)
+    p.schedule[partial].compute_at(p.peak, lane)
+    p.peak.set_store_predicate(thread.var.equal(0))
+    assert "for threadIdx.x in thread_binding(0, 16)" in str(tvm.lower(p.schedule, [p.x, p.y]))
+
+
+def _prefetching(p):
+    p.negated.prefetch(p.x, p.negated.loops[0], 2)
+    assert "prefetch" in str(tvm.lower(p.schedule, [p.x, p.y]))
+
+
 @pytest.mark.parametrize("columns", [10, 9000], ids=["stack", "scratch"])
-@pytest.mark.parametrize(
-    "steps", [_vector_outside_reduction, _parallel_under_reduction, _rows_together]
-)
+@pytest.mark.parametrize("steps", [
+    _vector_outside_reduction, _parallel_under_reduction, _rows_together, _split_after_attaching,
+    _attached_to_a_vector, _long_vector, _for_a_gpu, _prefetching,
+])  # fmt: skip
 def test_a_legal_schedule_builds(steps, columns):
     p = Softmax((37, columns))
     steps(p)
@@ -200,15 +292,38 @@ def test_a_guest_can_be_a_host():
     np.testing.assert_array_equal(call(tvm.build(s, [x, c]), [data], (5, "int32"))[0], data * 2 - 1)
 
 
-def test_two_stages_may_share_a_reduction_axis_unless_they_nest():
+def test_two_stages_may_share_a_reduction_axis():
     x, k = te.placeholder((4, 4), "int32"), te.reduce_axis((0, 4), "k")
     rows = te.compute(4, lambda i: te.sum(x[i, k], k))
     peak = te.compute((), lambda: te.max(rows[k], k))
     s, data = te.create_schedule(peak), np.arange(16, dtype="int32").reshape(4, 4)
     assert call(tvm.build(s, [x, peak]), [data], ((), "int32"))[0] == data.sum(1).max()
     s[rows].compute_at(s[peak], k)
-    with pytest.raises(ScheduleError, match="its own axis k"):
-        tvm.build(s, [x, peak])
+    assert call(tvm.build(s, [x, peak]), [data], ((), "int32"))[0] == data.sum(1).max()
+
+
+def test_a_guest_computes_only_the_region_that_is_read():
+    x = te.placeholder(66, name="x")
+    doubled = te.compute(66, lambda i: x[i] * 2, "doubled")
+    y = te.compute(64, lambda i: doubled[i] + doubled[i + 2], "y")
+    s = te.create_schedule(y.op)
+    s[doubled].compute_at(s[y], s[y].split(y.op.axis[0], 8)[0])
+    assert "doubled = allocate(float32, 10)" in str(tvm.lower(s, [x, y]))
+
+
+def test_an_argument_may_be_a_guest_only_if_all_of_it_is_read():
+    x, data = te.placeholder(6, "int32"), np.arange(6, dtype="int32")
+    doubled = te.compute(6, lambda i: x[i] * 2, "doubled")
+
+    def built(length):
+        y = te.compute(length, lambda i: doubled[i] + 1)
+        s = te.create_schedule(y.op)
+        s[doubled].compute_at(s[y], y.op.axis[0])
+        return tvm.build(s, [x, doubled, y])
+
+    np.testing.assert_array_equal(call(built(6), [data], *[(6, "int32")] * 2)[0], data * 2)
+    with pytest.raises(ScheduleError, match="all of it must be computed"):
+        built(5)
 
 
 def test_a_reduction_whose_range_depends_on_the_output():
@@ -219,6 +334,7 @@ def test_a_reduction_whose_range_depends_on_the_output():
     x, data = te.placeholder(6, "int32"), np.arange(6, dtype="int32")
     y = te.compute(6, prefix)
     s = te.create_schedule(y)
+    s[y].split(y.axis[0], 4)
     np.testing.assert_array_equal(
         call(tvm.build(s, [x, y]), [data], (6, "int32"))[0], data.cumsum()
     )
@@ -240,7 +356,7 @@ def test_lowered_loops_print():
     s = te.create_schedule(y)
     s[y].parallel(s[y].split(y.axis[0], 4)[0])
     assert str(tvm.lower(s, [x, y])) == textwrap.dedent("""\
-        def main(context: handle, x: handle, y: handle):
+        def main(x: float32[10], y: float32[10]):
             for i_outer in parallel(0, 3):
                 for i_inner in range(0, 4):
                     if ((i_outer * 4) + i_inner) < 10:
@@ -253,10 +369,10 @@ def ones(*shape, dtype="float32"):
 
 
 @pytest.mark.parametrize(("values", "error", "message"), [
-    ((ones(3), ones(3)), TypeError, "takes 3 arguments, not 2"),
-    ((np.ones(3), ones(3), 3), TypeError, "x must be an NDArray"),
+    ((ones(3), ones(3)), TypeError, "3 arguments"),
+    ((np.ones(3), ones(3), 3), TypeError, "an NDArray"),
     ((ones(3), ones(4), 3), ShapeError, "argument y"),
-    ((ones(3), ones(3), 4), ShapeError, "argument x"),
+    ((ones(3), ones(3), 4), ShapeError, "argument n"),
     ((ones(), ones(3), 3), ShapeError, "argument x"),
     ((ones(3), ones(3), -3), ShapeError, "argument n"),
     ((ones(3), ones(3, dtype="int32"), 3), DTypeError, "argument y"),

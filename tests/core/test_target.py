@@ -5,13 +5,12 @@ import struct
 
 import pytest
 
+import tvm
 from tvm import te
 from tvm.error import UnsupportedError
 from tvm.runtime.native import host_features
 from tvm.target import Target
-from tvm.target.llvm.functions import module_text
 from tvm.target.llvm.objects import assembly, object_file
-from tvm.te.lower import lower_schedule
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
@@ -64,7 +63,7 @@ def test_plain_llvm_is_this_machine(text):
 
 @pytest.mark.parametrize(("text", "message"), [
     ("opencl", '"opencl" is not supported'), ("", "not supported"), ({}, "not supported"),
-    ("llvm -libs=cblas", "no option -libs"), (f"{X86} -mcpu=pentium9", "pentium9"),
+    ("llvm -jit=mcjit", "no option -jit"), (f"{X86} -mcpu=pentium9", "pentium9"),
     ("llvm -mtriple=riscv64-linux-gnu", "riscv64"), ("llvm -mtriple=arm64-apple-darwin", "Linux"),
     (f"{X86} -mattr=+avx9", "avx9"), ("llvm -mtriple=aarch64 -mattr=-neon", "needs neon"),
     ("llvm -num-cores=0", "positive"), ("llvm -num-cores=two", "positive"),
@@ -94,7 +93,7 @@ def test_object_code_for_other_machines(text, register, dtype):
     s = te.create_schedule(y)
     s[y].vectorize(s[y].split(k, 16)[1])
     s[y].parallel(y.axis[0])
-    module = module_text([lower_schedule(s, [x, y], "kernel")], target)
+    module = tvm.build(s, [x, y], target).get_source()
     assert struct.unpack_from("<4s14xH", object_file(module, target)) == (
         b"\x7fELF",
         ELF_MACHINES[target.arch],

@@ -2,4 +2,4 @@
 
 from tvm._lazy import lazy_names
 
-__getattr__ = lazy_names(__name__, {"graph_executor": ".graph_executor"})
+__getattr__ = lazy_names(__name__, {"cc": ".cc", "graph_executor": ".graph_executor"})

@@ -103,6 +103,9 @@ class Integer(int):
     def value(self) -> int:
         return int(self)
 
+    def astype(self, dtype: str) -> scalar.PrimExpr:
+        return scalar.const(int(self)).astype(dtype)
+
 
 def _freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):

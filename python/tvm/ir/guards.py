@@ -54,6 +54,12 @@ def collect_guards() -> Iterator[list[Guard]]:
         _collected.reset(token)
 
 
+def pass_on(guards: Sequence[Guard]) -> None:
+    """Hand guards to whoever is collecting them."""
+    if (collected := _collected.get()) is not None:
+        collected.extend(guards)
+
+
 def require(condition: Operand, expected: str, *values: Any, got: Any) -> None:
     """`values` fill each `{}` of `expected`. They and `got` are sizes, lists or tensors."""
     condition = canonical(as_expr(condition))
@@ -78,5 +84,4 @@ def require(condition: Operand, expected: str, *values: Any, got: Any) -> None:
     guard = Guard(condition, *messages, tuple(sizes))
     if isinstance(condition, Const):
         raise guard.error()
-    if (guards := _collected.get()) is not None:
-        guards.append(guard)
+    pass_on([guard])

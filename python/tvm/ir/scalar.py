@@ -18,10 +18,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm.error import DTypeError
-from tvm.runtime.dtype import bit_width
+from tvm.runtime.dtype import bit_width, dtype_name
 
 INDEX = "int64"
 HANDLE = "handle"
+ASKED_WIDE = "asked wide"  # A fact about an index that a program has converted to int64 itself.
 
 Operand: TypeAlias = "PrimExpr | int | float"
 Size: TypeAlias = "PrimExpr | int"
@@ -38,6 +39,13 @@ def is_signed(dtype: str) -> bool:
 @cache
 def itemsize(dtype: str) -> int:
     return 8 if dtype == HANDLE else np.dtype(dtype).itemsize
+
+
+@cache
+def split_lanes(dtype: Any) -> tuple[str, int]:
+    """The element type and the number of lanes of a type such as "float32x8"."""
+    element, _, lanes = dtype.partition("x") if isinstance(dtype, str) else (dtype, "", "")
+    return (HANDLE if element == HANDLE else dtype_name(element)), int(lanes or 1)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[PrimExpr, Operand], PrimExpr]:
@@ -69,6 +77,7 @@ class PrimExpr:
     __and__, __rand__ = _operator("and"), _operator("and", True)
     __or__, __ror__ = _operator("or"), _operator("or", True)
     __xor__, __lshift__, __rshift__ = _operator("xor"), _operator("shl"), _operator("shr")
+    __rxor__, __rlshift__, __rrshift__ = (_operator(op, True) for op in ("xor", "shl", "shr"))
     __lt__, __gt__ = _operator("lt"), _operator("lt", True)
     __le__, __ge__ = _operator("le"), _operator("le", True)
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
@@ -95,7 +104,16 @@ class PrimExpr:
         return int(self.value)
 
     def astype(self, dtype: str) -> PrimExpr:
-        return cast(self, dtype)
+        element, lanes = split_lanes(dtype)
+        for var in self.variables if element == INDEX else ():
+            var.facts[ASKED_WIDE] = True
+        return splat(cast(self, element), lanes)
+
+    def equal(self, other: Operand) -> PrimExpr:
+        return binary("eq", self, other)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def __repr__(self) -> str:
         return show(self)

@@ -18,7 +18,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tvm.error import PackageError, ShapeError
-from tvm.runtime import system
+from tvm.runtime import callbacks, system
 from tvm.runtime.abi import CONTEXT_WORDS, ERROR_SIZES, LINE, Context, Object, Pool
 
 _lock = threading.RLock()
@@ -94,6 +94,7 @@ class Library:
             builder = llvm.JITLibraryBuilder().add_jit_library(
                 process.support_library(code.support)
             )
+            builder.import_symbol(callbacks.SYMBOL, callbacks.ADDRESS)
             for image in code.objects:
                 builder.add_object_img(image)
             self._tracker = _link(builder, process.jit, next(_library_names), entries)
@@ -124,8 +125,10 @@ class RunContext:
             system.free(block)
             block = older
 
-    def error(self, steps: Sequence[str]) -> ShapeError:
+    def error(self, steps: Sequence[str]) -> BaseException:
         """The error that ended the last run. `steps` says where each step came from."""
+        if raised := callbacks.failures.pop(self.address, None):
+            return raised
         sizes = self.words[Context.ERROR_SIZES :][:ERROR_SIZES].tolist()
         message = ctypes.string_at(int(self.words[Context.ERROR])).decode()
         expected, got = message.format(*sizes).split("\n")

@@ -17,6 +17,7 @@ import numpy as np
 
 from tvm.error import PackageError, UnsupportedError
 from tvm.runtime import abi, shared_library, system
+from tvm.runtime.built import FunctionModule
 from tvm.runtime.executable import Contents, Entry, Executable, Step, TensorInfo
 from tvm.runtime.native import MachineCode
 
@@ -58,6 +59,13 @@ def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
             _write_archive(executable, file)
 
 
+def save_object(executable: Executable, path: str | os.PathLike[str]) -> None:
+    """An object file that holds the package, for a program that runs the linker itself."""
+    _write_archive(executable, archive := io.BytesIO())
+    with system.replacing(path) as file:
+        file.write(shared_library.holder(archive.getvalue(), executable.code.architecture))
+
+
 def _write_archive(executable: Executable, file: IO[bytes]) -> None:
     code = executable.code
     manifest = {
@@ -85,7 +93,7 @@ def _write_archive(executable: Executable, file: IO[bytes]) -> None:
             tar.addfile(info, _Reader(data))
 
 
-def load_module(path: str | os.PathLike[str]) -> Executable:
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Executable:
     """Read a package. It holds machine code, so load only what you would run as a program."""
     with open(path, "rb") as file:
         try:
@@ -174,7 +182,7 @@ def _executable(members: Mapping[str, np.ndarray]) -> Executable:
     features = tuple(manifest["features"])
     code = MachineCode(manifest["architecture"], features, support, objects)
     code.check_host()
-    return Executable(
+    return (FunctionModule if manifest.get("kind") == "functions" else Executable)(
         **{key: manifest[key] for key in ("name", "target", "folded", "bytecode")},
         entries={name: _entry(**fields) for name, fields in _entries(manifest).items()},
         steps=tuple(Step(**step) for step in manifest["steps"]),

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+import llvmlite.binding as llvm
+
 from tvm.error import PackageError
 from tvm.runtime.native import MachineCode
 
@@ -43,6 +45,19 @@ def write(code: MachineCode, write_package: Callable[[IO[bytes]], None], file: I
             raise PackageError(f"{compiler[0]} could not link the model: {linked.stderr.strip()}")
         with (folder / "model.so").open("rb") as library:
             shutil.copyfileobj(library, file)
+
+
+def holder(package: bytes, architecture: str) -> bytes:
+    """An object file with nothing but the section for a package."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(f"{architecture}-unknown-linux-gnu").create_target_machine(
+        reloc="pic", codemodel="small"
+    )
+    escaped = "".join(f"\\{byte:02x}" for byte in package)
+    text = f'@tvm_package = constant [{len(package)} x i8] c"{escaped}", section "{SECTION}"'
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        return bytes(machine.emit_object(module))
 
 
 def package_offset(file: IO[bytes]) -> int:

@@ -1,20 +1,33 @@
 """Tensor expressions, and the schedules that turn them into loops."""
 
-from functools import partial
-
-from tvm.ir.intrinsics import absolute as abs
-from tvm.ir.intrinsics import function, max_value, min_value, power, sigmoid
-from tvm.ir.scalar import all_of as all
-from tvm.ir.scalar import any_of as any
-from tvm.ir.scalar import const, if_then_else
-from tvm.te.schedule import Schedule, Stage, create_schedule
-from tvm.te.tensor import Tensor, compute, placeholder, reduce, reduce_axis, var
-from tvm.te.tensor import var as size_var
-
-sum, min, max = (partial(reduce, combiner) for combiner in ("add", "min", "max"))
-exp, log, sqrt, erf, tanh = (
-    partial(function, name) for name in ("exp", "log", "sqrt", "erf", "tanh")
+from tvm._lazy import lazy_names
+from tvm.te import tensor
+from tvm.te.operation import (
+    compute,
+    const,
+    extern,
+    placeholder,
+    reduce_axis,
+    scan,
+    size_var,
+    tag_scope,
+    var,
 )
-floor, ceil, trunc, round = (
-    partial(function, name) for name in ("floor", "ceil", "trunc", "round")
+from tvm.te.reducers import comm_reducer, max, min, sum
+from tvm.te.schedule import Schedule, create_schedule
+from tvm.te.stage import Stage, thread_axis
+from tvm.te.tensor import Computed as ComputeOp
+from tvm.te.tensor import Extern as ExternOp
+from tvm.te.tensor import Scan as ScanOp
+from tvm.te.tensor import Tensor, reduce
+from tvm.te.tensorize import decl_tensor_intrin
+from tvm.tir.nodes import node_class
+from tvm.tir.op import FUNCTIONS
+
+PlaceholderOp = node_class("PlaceholderOp", placeholder, lambda op: type(op) is Tensor)
+globals().update(FUNCTIONS)
+vars(tensor).update(ComputeOp=ComputeOp, PlaceholderOp=PlaceholderOp)  # TVM has them there too.
+
+__getattr__ = lazy_names(
+    __name__, {"hybrid": ".hybrid", "create_prim_func": ".function:create_prim_func"}
 )

@@ -1,118 +1,217 @@
-"""`tvm.build`: compile one schedule into a function that Python can call."""
+"""`tvm.lower` and `tvm.build`: a schedule as a loop function, and as one that Python can call."""
 
 from __future__ import annotations
 
-import operator
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 
-from tvm.error import DTypeError, ScheduleError, ShapeError
-from tvm.ir.arith import simplify
-from tvm.ir.scalar import HANDLE, INDEX, Var, as_expr, cast, substitute
-from tvm.runtime.native import Library, RunContext
-from tvm.runtime.ndarray import NDArray
-from tvm.runtime.timing import BenchmarkResult, measure
+from tvm.error import ScheduleError
+from tvm.ir.guards import Guard, collect_guards, require
+from tvm.ir.intrinsics import checked
+from tvm.ir.module import IRModule
+from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Var, cast, const, is_float
+from tvm.ir.transform import PassContext
+from tvm.runtime.abi import Context
+from tvm.runtime.built import SCALAR, FunctionModule
+from tvm.runtime.executable import Entry, Step, TensorInfo
 from tvm.target.llvm.functions import module_text
 from tvm.target.llvm.objects import assembly, object_file
 from tvm.target.support import machine_code
 from tvm.target.target import Target
-from tvm.te.lower import lower_schedule
-from tvm.te.schedule import Schedule
+from tvm.te.lower import Lowering
+from tvm.te.schedule import Schedule, create_schedule
 from tvm.te.tensor import Tensor
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc
+from tvm.tir.stmt import CONTEXT, Buffer, Evaluate, Let, PrimFunc, free_variables
 
-ENTRY = "tvm_main"
+Argument = Tensor | Var | Buffer
 
 
-class BuiltFunction:
-    """Takes one NDArray for each tensor argument, outputs included, and an int for each size."""
+def lower_schedule(schedule: Schedule, args: Sequence[Argument], name: str) -> PrimFunc:
+    if strangers := [arg for arg in args if not isinstance(arg, Tensor | Var)]:
+        raise ScheduleError(f"an argument of {name} is a tensor or a variable, not {strangers[0]}")
+    given: dict[Any, Any] = {a: Var(a.name, HANDLE) if isinstance(a, Tensor) else a for a in args}
+    if len(given) < len(args):
+        raise ScheduleError(f"the arguments of {name} name a tensor or a size twice")
+    buffers = {t: Buffer(v, t.dtype, t.shape) for t, v in given.items() if isinstance(t, Tensor)}
+    Lowering(k := Builder(), schedule, buffers).run()
+    found = {
+        "guards": [guard for tensor in schedule.tensors for guard in tensor.guards],
+        "imports": [text for stage in schedule.stages for text in stage.imports],
+    }
+    buffer_map = {given[tensor]: buffer for tensor, buffer in buffers.items()}
+    return PrimFunc(name, tuple(given.values()), k.finish(), buffer_map=buffer_map, attrs=found)
 
-    def __init__(
-        self, schedule: Schedule, args: Sequence[Tensor | Var], target: Target, name: str
-    ) -> None:
-        self.entry_name, self._args, self._target = name, list(args), target
-        kernel = lower_schedule(schedule, args, "kernel")
-        self._extra_sizes = kernel.params[1 + len(args) :]
-        self._text = module_text([kernel, _entry(kernel)], target)
-        self._library = Library(machine_code([object_file(self._text, target)], target), [ENTRY])
-        self._context, self._lock = RunContext(self._library), threading.Lock()
 
-    def _where(self, arg: Tensor | Var) -> str:
-        return f"argument {arg.name} of {self.entry_name}"
+def create_prim_func(ops: Sequence[Argument], index_dtype_override: Any = None) -> PrimFunc:
+    """The plain loops that compute the tensors among `ops` from the placeholders among them."""
+    outputs = [each for each in ops if isinstance(each, Tensor) and type(each) is not Tensor]
+    return lower_schedule(create_schedule(outputs), ops, "main")
 
-    def _frame(self, values: Sequence[Any]) -> np.ndarray:
-        """Read the sizes off the arguments, and check every shape against them."""
-        if len(values) != len(self._args):
-            raise TypeError(
-                f"{self.entry_name} takes {len(self._args)} arguments, not {len(values)}"
+
+def lower(
+    inp: Schedule | PrimFunc | IRModule,
+    args: Sequence[Argument] | None = None,
+    name: str = "main",
+    binds: Mapping[Tensor, Buffer] | None = None,
+    simple_mode: bool = False,
+) -> IRModule:
+    """The loops of a schedule, after the passes in the option "tir.add_lower_pass".
+
+    `binds` only lets a buffer stand for its tensor among `args`: every array is row-major.
+    """
+    if isinstance(inp, Schedule):
+        if args is None:
+            raise ScheduleError("lowering a schedule needs the list of its arguments")
+        tensors: dict[Any, Tensor] = {buffer: tensor for tensor, buffer in (binds or {}).items()}
+        inp = lower_schedule(inp, [tensors.get(arg, arg) for arg in args], name)
+    if not isinstance(inp, PrimFunc | IRModule):
+        raise TypeError(f"expected a schedule, a PrimFunc or an IRModule, not {type(inp).__name__}")
+    mod = inp if isinstance(inp, IRModule) else IRModule({name: inp})
+    if mod.attrs.get("has_lower_passes"):
+        return mod
+    added = PassContext.current().config.get("tir.add_lower_pass", ())
+    for _, step in sorted(added, key=lambda pair: pair[0]):
+        mod = step(mod).with_attr("has_lower_passes", True)
+    return mod
+
+
+class _Entry(Builder):
+    """Reads a function's arguments from words of memory, checks their shapes, and calls it.
+
+    A scalar takes a word. A tensor takes one for its address, and then one for each size.
+    """
+
+    def __init__(self, function: PrimFunc, name: str, steps: list[Step]) -> None:
+        super().__init__()
+        self.function, self.name, self.steps = function, name, steps
+        self.frame, self.bound = Var("frame", HANDLE), set[Var]()
+        self._checks: list[tuple[Guard, str]] = []
+        position = 0
+        for param in function.params:
+            position += self._read(param, position)
+
+    def _bind(self, var: Var, value: PrimExpr, where: str) -> None:
+        self.emit(Let(var, cast(value, var.dtype)))
+        self.bound.add(var)
+        if var.is_size:  # Not through `require`, which takes that for granted.
+            self._checks.append(
+                (Guard(value >= 0, "a size of zero or more", "{0}", (value,)), where)
             )
-        sizes: dict[Var, int] = {}
-        for arg, value in zip(self._args, values, strict=True):
-            if isinstance(arg, Var):
-                sizes[arg] = operator.index(value)
-                if value < 0:
-                    raise ShapeError("a size of zero or more", str(value), self._where(arg))
-            elif not isinstance(value, NDArray):
-                raise TypeError(f"{arg.name} must be an NDArray, not {type(value).__name__}")
-            elif len(value.shape) != arg.ndim:
-                raise ShapeError(f"shape {arg.shape}", f"shape {value.shape}", self._where(arg))
-            else:
-                pairs = zip(arg.shape, value.shape, strict=True)
-                sizes = {size: n for size, n in pairs if isinstance(size, Var)} | sizes
-        if unknown := [size.name for size in self._extra_sizes if size not in sizes]:
-            raise ScheduleError(f"no argument gives the size {', '.join(unknown)}")
-        words = []
-        for arg, value in zip(self._args, values, strict=True):
-            if isinstance(arg, Tensor):
-                shape = tuple(simplify(substitute(as_expr(size), sizes)) for size in arg.shape)
-                if value.shape != shape:
-                    raise ShapeError(f"shape {shape}", f"shape {value.shape}", self._where(arg))
-                if value.dtype != arg.dtype:
-                    raise DTypeError(arg.dtype, value.dtype, self._where(arg))
-            words.append(value.view.ctypes.data if isinstance(arg, Tensor) else sizes[arg])
-        return np.array([*words, *(sizes[size] for size in self._extra_sizes)], np.int64)
 
-    def _run(self, frame: np.ndarray) -> None:
-        with self._lock:
-            if self._library.entries[ENTRY](self._context.address, frame.ctypes.data):
-                raise self._context.error([self.entry_name])
+    def _read(self, param: Var, position: int) -> int:
+        where = f"argument {param.name} of {self.name}"
+        word = Buffer(self.frame, "float64" if is_float(param.dtype) else INDEX)[position]
+        buffer = self.function.buffer_map.get(param)
+        declared = [param] if buffer is None else [param, *buffer.shape]
+        given = [word, *(Buffer(self.frame, INDEX)[position + n] for n in range(1, len(declared)))]
+        given = [self.let(value) for value in given]
+        with collect_guards() as guards:
+            for size, value in zip(declared, given, strict=True):
+                if isinstance(size, Var) and size not in self.bound:
+                    self._bind(size, value, where)
+                elif buffer is None:
+                    require(value == size, "{}, as in the shapes", size, got=value)
+                else:
+                    require(value == size, "shape {}", buffer.shape, got=given[1:])
+        self._checks += [(guard, where) for guard in guards]
+        return len(declared)
 
-    def __call__(self, *values: Any) -> None:
-        self._run(self._frame(values))
+    def _step(self, where: str) -> None:
+        self.steps.append(Step(where))
+        self.store(Buffer(CONTEXT, INDEX), Context.ERROR_STEP, len(self.steps) - 1)
 
-    def time_evaluator(
-        self, func_name: str, dev: Any, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
-    ) -> Callable[..., BenchmarkResult]:
-        def time(*values: Any) -> BenchmarkResult:
-            frame = self._frame(values)
-            return measure(lambda: self._run(frame), repeat, number, min_repeat_ms)
+    def functions(self, symbol: str) -> list[PrimFunc]:
+        body = self.function.body
+        self._checks += [(guard, self.name) for guard in self.function.attrs.get("guards", ())]
+        for guard, where in self._checks:
+            with self.if_(~guard.condition):
+                self.emit(
+                    Evaluate(checked(const(0), False, guard.expected, guard.got, *guard.sizes))
+                )
+                self._step(where)
+                self.return_(const(1, "int32"))
+        params = (CONTEXT, *(var for var in free_variables(body) if var is not CONTEXT))
+        self._step(self.name)
+        self.call(f"{symbol}.kernel", *params)
+        self.return_(const(0, "int32"))
+        checks = self.finish()
+        if unknown := [v.name for v in free_variables(checks) if v not in {CONTEXT, self.frame}]:
+            raise ScheduleError(f"no argument of {self.name} gives {', '.join(unknown)}")
+        k = Builder()
+        k.call("tvm_begin", CONTEXT)
+        k.call(f"{symbol}.checked", CONTEXT, self.frame)
+        k.return_(k.call("tvm_end", CONTEXT))
+        return [
+            PrimFunc(f"{symbol}.kernel", params, body),
+            PrimFunc(f"{symbol}.checked", (CONTEXT, self.frame), checks),
+            PrimFunc(symbol, (CONTEXT, self.frame), k.finish()),
+        ]
 
-        return time
 
-    def get_source(self, fmt: str = "ll") -> str:
-        return assembly(self._text, self._target) if fmt in ("asm", "s") else self._text
+def _description(function: PrimFunc, symbol: str) -> Entry:
+    inputs, parameters = [], []
+    for param in function.params:
+        buffer = function.buffer_map.get(param)
+        shape = [int(n) if isinstance(n, int) else None for n in (buffer.shape if buffer else ())]
+        inputs.append(TensorInfo(param.name, buffer.dtype if buffer else param.dtype, shape))
+        parameters.append((param.name, None if buffer else SCALAR))
+    return Entry(symbol, tuple(inputs), (), parameters, [])
 
 
-def _entry(kernel: PrimFunc) -> PrimFunc:
-    k, frame = Builder(), Var("frame", HANDLE)
-    words = Buffer(frame, INDEX)
-    k.call("tvm_begin", CONTEXT)
-    k.call(
-        kernel.name, CONTEXT, *(cast(words[i], p.dtype) for i, p in enumerate(kernel.params[1:]))
-    )
-    k.return_(k.call("tvm_end", CONTEXT))
-    return PrimFunc(ENTRY, (CONTEXT, frame), k.finish())
+def _imported(source: str) -> str:
+    return Path(source).read_text() if source.endswith(".ll") else source
 
 
 def build(
-    inputs: Schedule,
-    args: Sequence[Tensor | Var],
+    inputs: Any,
+    args: Sequence[Argument] | None = None,
     target: str | Target | None = None,
     target_host: Any = None,
+    runtime: Any = None,
     name: str = "default_function",
-) -> BuiltFunction:
-    return BuiltFunction(inputs, args, Target.resolve(target), name)
+    binds: Mapping[Tensor, Buffer] | None = None,
+) -> FunctionModule:
+    """Compile a schedule, or what `lower` made of one or of several.
+
+    The result takes an NDArray for each tensor, outputs included, and a number for each variable.
+    """
+    if isinstance(inputs, Mapping):
+        ((target, inputs),) = inputs.items()
+    machine, functions = Target.resolve(target), dict[str, PrimFunc]()
+    for each in inputs if isinstance(inputs, list | tuple) else [inputs]:
+        for key, function in lower(each, args, name, binds).functions.items():
+            if not isinstance(function, PrimFunc):
+                raise TypeError("tvm.build compiles loops; for a graph, use relay.build")
+            if (label := function.attrs.get("global_symbol", key)) in functions:
+                raise ScheduleError(f"two functions have the name {label}")
+            functions[label] = function
+    if not functions:
+        raise ScheduleError("there is no function to build")
+    steps: list[Step] = []
+    native, entries = [], {}
+    for number, (label, function) in enumerate(functions.items()):
+        native += _Entry(function, label, steps).functions(symbol := f"tvm_function{number}")
+        entries[label] = _description(function, symbol)
+    imports = (text for each in functions.values() for text in each.attrs.get("imports", ()))
+    texts = [module_text(native, machine), *dict.fromkeys(map(_imported, imports))]
+    listing = "\n\n".join(attrs.evolve(f, name=label).script() for label, f in functions.items())
+    return FunctionModule(
+        name=next(iter(functions)),
+        target=str(machine),
+        entries=entries,
+        folded={},
+        steps=tuple(steps),
+        bytecode="",
+        code=machine_code([object_file(text, machine) for text in texts], machine),
+        constants=np.empty(0, np.uint8),
+        sources={
+            "tir": lambda: listing,
+            **dict.fromkeys(("ll", ""), lambda: texts[0]),
+            **dict.fromkeys(("asm", "s"), lambda: assembly(texts[0], machine)),
+        },
+    )

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import ExitStack, contextmanager
+
+import attrs
 
 from tvm.error import ScheduleError
-from tvm.ir.arith import canonical, proves
-from tvm.ir.intrinsics import identity, reduce_lanes
-from tvm.ir.module import IRModule
-from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, all_of, as_expr, binary, substitute
-from tvm.te.schedule import Schedule, Stage
-from tvm.te.tensor import Axis, Computed, Extern, Tensor, inline, reads, replace_reads
+from tvm.ir.arith import canonical, linear_in, proves
+from tvm.ir.intrinsics import reduce_lanes
+from tvm.ir.scalar import Apply, PrimExpr, Size, Var, all_of, as_expr, binary, substitute
+from tvm.te.nest import Nest
+from tvm.te.placement import Placement
+from tvm.te.schedule import Schedule, identities
+from tvm.te.tensor import Axis, Extern, Reducer, Scan, Tensor, fields, reads, replace_reads
+from tvm.te.tensorize import TensorIntrin, match_intrinsic
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import CONTEXT, Buffer, ForKind, PrimFunc, free_variables
-
-
-def _check_nesting(stage: Stage, axis: Axis, outer: set[Var]) -> None:
-    if axis in outer:
-        raise ScheduleError(f"{stage.op.name} is inside a loop over its own axis {axis}")
-    for var in as_expr(axis.start + axis.length).variables | as_expr(axis.start).variables:
-        if isinstance(var, Axis) and var not in outer:
-            raise ScheduleError(f"the range of {axis} depends on {var}, which is not an outer loop")
+from tvm.tir.stmt import Buffer, ForKind
 
 
 class Lowering:
@@ -29,165 +25,224 @@ class Lowering:
 
     def __init__(self, k: Builder, schedule: Schedule, buffers: Mapping[Tensor, Buffer]) -> None:
         self.k, self.schedule, self.buffers = k, schedule, dict(buffers)
-        inlined = {s.op for s in schedule.stages if s.is_inlined and s.op not in buffers}
-        self.stored = set(schedule.tensors) - inlined
-        # For an attached tensor, the axes that take one value in an iteration of its host.
-        self.fixed: dict[Tensor, dict[Axis, PrimExpr]] = {}
+        self.placement = Placement(schedule, buffers)
+        self.origins: dict[Tensor, list[Size]] = {}  # Where a buffer for a region starts.
 
     def run(self) -> None:
         for tensor in self.schedule.tensors:
-            stage = self.schedule.stage_map.get(tensor)
-            if stage and stage.attached and tensor in self.buffers:
-                raise ScheduleError(f"{tensor.name} is an argument, so all of it must be computed")
-            if stage and tensor in self.stored and not stage.attached:
-                self._stage(stage, set())
-            elif isinstance(tensor, Extern) and tensor not in self.schedule.known:
+            nest = self.placement.nests.get(tensor)
+            if nest is None or nest in self.placement.hosts:
+                continue
+            if isinstance(tensor, Scan):
+                with self._open(nest, nest.loops, nest.outer):
+                    pass  # The stages of a step are the guests of its loop.
+            elif isinstance(tensor, Extern):
                 sources = [self._buffer(source) for source in tensor.inputs]
-                tensor.write(self.k, sources, self._allocate(tensor))
+                tensor.write(self.k, sources, *self._allocate(nest))
+            else:
+                self._stage(nest)
 
     def _buffer(self, tensor: Tensor) -> Buffer:
+        tensor = self.placement.aliases.get(tensor, tensor)
         if tensor not in self.buffers:
             raise ScheduleError(
                 f"{tensor.name} is read where it is neither an argument nor computed"
             )
         return self.buffers[tensor]
 
-    def _varying(self, tensor: Tensor, items: Sequence[Size]) -> list[Size]:
-        """The entries of a shape or an index for the axes that are stored."""
-        if not isinstance(tensor, Computed) or tensor not in self.fixed:
-            return list(items)
-        return [
-            x for x, axis in zip(items, tensor.axis, strict=True) if axis not in self.fixed[tensor]
-        ]
+    def _place(self, tensor: Tensor, indices: Sequence[Size]) -> tuple[Buffer, Sequence[Size]]:
+        """Where an element is kept."""
+        if origin := self.origins.get(tensor):
+            indices = [index - start for index, start in zip(indices, origin, strict=True)]
+        return self._buffer(tensor), indices
 
-    def _allocate(self, tensor: Tensor) -> Buffer:
-        if tensor not in self.buffers:
-            shape = self._varying(tensor, tensor.shape)
-            self.buffers[tensor] = self.k.allocate(tensor.dtype, shape, tensor.name)
-        return self.buffers[tensor]
-
-    def _body(self, stage: Stage) -> PrimExpr:
-        return inline(substitute(stage.op.body, self._values(stage)), self.stored)
-
-    def _values(self, stage: Stage) -> dict[Var, PrimExpr]:
-        return dict([*stage.values.items(), *self.fixed.get(stage.op, {}).items()])
+    def _allocate(self, nest: Nest) -> list[Buffer]:
+        outputs = [self.placement.aliases.get(t, t) for t in nest.stage.origin_op.outputs]
+        for tensor in outputs:
+            if tensor not in self.buffers:
+                shape = tensor.shape
+                if nest.region:
+                    ranges = [nest.region.get(axis) or axis.dom for axis in nest.stage.op.axis]
+                    self.origins[tensor] = [start for start, _ in ranges]
+                    shape = tuple(length for _, length in ranges)
+                self.buffers[tensor] = self.k.allocate(tensor.dtype, shape, tensor.name)
+        return [self.buffers[tensor] for tensor in outputs]
 
     def _flat(self, expr: PrimExpr) -> PrimExpr:
         def element(read: Apply) -> PrimExpr:
-            return self._buffer(read.detail)[self._varying(read.detail, read.args)]
+            buffer, indices = self._place(read.detail, read.args)
+            return buffer[indices]
 
-        return replace_reads(expr, element)
+        return canonical(replace_reads(expr, element))
 
-    def _attach(self, stack: ExitStack, host: Stage, axis: Axis, outer: set[Var]) -> None:
-        """Write the stages that sit just inside `axis`. `outer` holds the loops now open."""
-        guests = [s for s in self.schedule.stages if s.attached == (host, axis)]
-        if not guests:
-            return
-        readers = [s for s in self.schedule.stages if s.op in self.stored and s not in guests]
-        found = [read for stage in readers for read in reads(self._body(stage))]
-        for guest in reversed(guests):
-            uses = [read.args for read in found if read.detail is guest.op]
-            fixed = self.fixed[guest.op] = {}
-            for own, (index, *others) in zip(guest.op.axis, zip(*uses, strict=True), strict=False):
-                loops = {var for var in index.variables if isinstance(var, Axis)}
-                is_host = any(s.attached == (guest, own) for s in self.schedule.stages)
-                is_plain = own in set(guest.loops) and own not in guest.kinds and not is_host
-                if is_plain and index.pure and loops <= outer and set(others) <= {index}:
-                    fixed[own] = index
-            found += reads(self._body(guest))
-        for guest in guests:
-            self._allocate(guest.op)
-            inside = [(i >= 0) & (i < a.length) for a, i in self.fixed[guest.op].items()]
-            with self.k.if_(all_of(*inside)):
-                self._stage(guest, outer)
-        for guest in guests:
-            stack.callback(self.buffers.pop, guest.op)
+    def _targets(self, nest: Nest) -> list[tuple[Buffer, Sequence[Size]]]:
+        indices = [nest.values[axis] for axis in nest.stage.op.axis]
+        return [self._place(output, indices) for output in nest.stage.origin_op.outputs]
 
+    def _kind(self, nest: Nest, loop: Axis) -> ForKind:
+        """Lanes cannot each have a buffer, so a loop with a stage inside it stays a loop."""
+        kind = nest.kinds.get(loop, ForKind.SERIAL)
+        if kind is ForKind.VECTORIZED:
+            hosts = (place for host, place in self.placement.hosts.values() if host is nest)
+            if any(loop in nest.around(place) for place in hosts):
+                return ForKind.SERIAL
+        return kind
+
+    @contextmanager
     def _open(
         self,
-        stack: ExitStack,
-        stage: Stage,
+        nest: Nest,
         loops: Sequence[Axis],
-        outer: set[Var],
-        attach: bool = True,
-    ) -> set[Var]:
-        """Open loops, each followed by the tail guards that it completes. Returns all now open."""
-        for axis in loops:
-            _check_nesting(stage, axis, outer)
-            kind = stage.kinds.get(axis, ForKind.SERIAL)
-            stack.enter_context(self.k.loop(axis, axis.start, axis.start + axis.length, kind))
-            outer = outer | {axis}
-            for condition in stage.conditions:
-                needed = condition.variables.intersection(stage.loops)
-                if axis in needed and needed <= outer and not proves(condition):
+        outer: Set[Var],
+        conditions: Sequence[PrimExpr] | None = None,
+        with_guests: bool = True,
+    ) -> Iterator[Set[Var]]:
+        """Open loops, each followed by the guards that it completes. Gives all that are open."""
+        before = set(self.buffers)
+        with ExitStack() as stack:
+            for loop in loops:
+                for var in as_expr(loop.length).variables:
+                    if isinstance(var, Axis) and var not in outer:
+                        message = f"the range of {loop} depends on {var}, which is not around it"
+                        raise nest.stage.refusal("reorder", message)
+                if loop.length != 1:
+                    stack.enter_context(self.k.loop(loop, 0, loop.length, self._kind(nest, loop)))
+                outer = {*outer, loop}
+                for condition in nest.conditions if conditions is None else conditions:
+                    needed = condition.variables.intersection(nest.loops)
+                    if loop in needed and needed <= outer:
+                        stack.enter_context(self.k.if_(condition))
+                if with_guests:
+                    self._prefetch(nest, loop)
+                    for guest in self.placement.guests.get((nest, loop), ()):
+                        self._stage(guest)
+            yield outer
+        for tensor in self.buffers.keys() - before:
+            del self.buffers[tensor]
+
+    def _prefetch(self, nest: Nest, loop: Axis) -> None:
+        for tensor, axis, offset in nest.stage.prefetches:
+            if nest.loop_for(axis) is loop and tensor in self.buffers:
+                ahead: dict[Var, Size] = dict.fromkeys({*nest.loops} - nest.around(loop), 0)
+                ahead[loop] = loop + offset
+                for read in reads(self.placement.bodies[nest.stage.origin_op]):
+                    if read.detail is tensor and all(index.pure for index in read.args):
+                        buffer, indices = self._place(tensor, read.args)
+                        position = substitute(as_expr(buffer.position(indices)), ahead)
+                        self.k.prefetch(buffer, position, level=1)
+
+    def _stage(self, nest: Nest) -> None:
+        self._allocate(nest)
+        own = set(nest.loops)
+        with ExitStack() as stack:
+            for condition in nest.conditions:
+                if own.isdisjoint(condition.variables):
                     stack.enter_context(self.k.if_(condition))
-            if attach:
-                self._attach(stack, stage, axis, outer)
-        return outer
-
-    def _stage(self, stage: Stage, outer: set[Var]) -> None:
-        k, tensor = self.k, stage.op
-        values = self._values(stage)
-        out, place = self._allocate(tensor), self._varying(tensor, [values[a] for a in tensor.axis])
-        loops = [axis for axis in stage.loops if axis not in self.fixed.get(tensor, {})]
-        # Each lane needs a total of its own, so a vector loop belongs to the accumulated tile.
-        inner = (a.is_reduction or stage.kinds.get(a) is ForKind.VECTORIZED for a in loops)
-        first = next(
-            (i for i, starts in enumerate(inner) if starts and tensor.combiner), len(loops)
-        )
-        with ExitStack() as stack:
-            outer = self._open(stack, stage, loops[:first], outer)
-            if tensor.combiner:
-                self._reduce(stage, loops[first:], outer, out, place)
+            if nest.stage.tensorized:
+                self._tensorize(nest, *nest.stage.tensorized)
+            elif nest.stage.op.combiner:
+                self._reduction(nest)
             else:
-                k.store(out, place, canonical(self._flat(self._body(stage))))
+                with self._open(nest, nest.loops, nest.outer):
+                    values = fields(self._flat(self.placement.bodies[nest.stage.origin_op]))
+                    for target, value in zip(self._targets(nest), values, strict=True):
+                        self.k.store(*target, value)
 
-    def _reduce(
-        self, stage: Stage, loops: list[Axis], outer: set[Var], out: Buffer, place: list[Size]
+    def _reduction(self, nest: Nest) -> None:
+        # Each lane needs a total of its own, so a vector loop belongs to the accumulated tile.
+        inner = (a.is_reduction or self._kind(nest, a) is ForKind.VECTORIZED for a in nest.loops)
+        first = next((i for i, starts in enumerate(inner) if starts), len(nest.loops))
+        loops = nest.loops[first:]
+        with self._open(nest, nest.loops[:first], nest.outer) as outer:
+            edges = _edges(nest, loops, outer)
+            for is_whole in self.k.cases(all_of(*edges.values())) if edges else [True]:
+                conditions = [c for c in nest.conditions if not (is_whole and c in edges)]
+                self._accumulate(nest, loops, outer, conditions)
+
+    def _accumulate(
+        self, nest: Nest, loops: list[Axis], outer: Set[Var], conditions: list[PrimExpr]
     ) -> None:
-        """Accumulate a tile: one total for each output inside `loops`, and for each lane."""
-        k, op = self.k, stage.op.combiner or ""
-        spatial = [axis for axis in loops if not axis.is_reduction]
-        lanes = [a for a in loops if a.is_reduction and stage.kinds.get(a) is ForKind.VECTORIZED]
-        tile = [*spatial, *lanes]
-        totals = k.allocate(out.dtype, [axis.length for axis in tile], "totals")
-        with ExitStack() as stack:
+        """Keep a tile of totals: one for each output inside `loops`, and for each lane."""
+        k, op = self.k, nest.stage.op
+        body = fields(self.placement.bodies[nest.stage.origin_op])
+        terms, starts = body[: op.num_outputs], body[op.num_outputs :]
+        spatial = [a for a in loops if not a.is_reduction and a.length != 1]
+        lanes = [a for a in loops if a.is_reduction and self._kind(nest, a) is ForKind.VECTORIZED]
+        tile = [*spatial, *(axis for axis in lanes if axis.length != 1)]
+        shape = [axis.length for axis in tile]
+        totals = [k.allocate(output.dtype, shape, "totals") for output in op.outputs]
+        # Each new total may depend on all the old ones.
+        following = [k.allocate(each.dtype, shape, "following") for each in totals[:-1]]
+        with self._open(nest, tile, outer, conditions if starts else (), with_guests=False):
+            for total, start in zip(totals, starts or identities(op), strict=True):
+                k.store(total, tile, self._flat(start))
+        with self._open(nest, loops, outer, conditions):
+            old, new = [total[tile] for total in totals], list(map(self._flat, terms))
+            if isinstance(op.combiner, Reducer):
+                new = op.combiner.combine(old, new)
+            else:
+                new = [binary(str(op.combiner), old[0], new[0])]
+            for buffer, value in zip([*following, totals[-1]], new, strict=True):
+                k.store(buffer, tile, value)
+            for total, buffer in zip(totals, following, strict=False):
+                k.store(total, tile, buffer[tile])
+        with self._open(nest, spatial, outer, conditions, with_guests=False):
+            width = int(lanes[0].length) if lanes else 1
+            for target, total in zip(self._targets(nest), totals, strict=True):
+                vector = total.vector([*spatial, *[0] * (width > 1)], width)
+                k.store(*target, reduce_lanes(str(op.combiner), vector))
+
+    def _tensorize(self, nest: Nest, axis: Axis, intrinsic: TensorIntrin) -> None:
+        stage, op = nest.stage, nest.stage.op
+        cut = next(n for n, loop in enumerate(nest.loops) if loop is nest.loop_for(axis))
+        loops, inner = nest.loops[:cut], nest.loops[cut:]
+        if any((nest, loop) in self.placement.guests for loop in inner):
+            raise stage.refusal("tensorize", f"a stage is computed inside the tensorized {axis}")
+        body = self.placement.bodies[stage.origin_op]
+
+        def emit(part: str) -> None:
+            found = match_intrinsic(intrinsic, nest, inner, body)
+            operands = [(read.detail, read.args) for read in found.inputs]
+            places = [self._place(*each) for each in operands] if part != "reset" else []
+            self.k.emit(*found.code(part, places, self._targets(nest)))
+
+        first = next((n for n, a in enumerate(loops) if a.is_reduction and a.length != 1), None)
+        with self._open(nest, loops[:first], nest.outer) as outer:
+            if first is None:
+                emit("body")
+                return
+            if intrinsic.update is None:
+                message = f"{loops[first]} is summed outside {intrinsic.name}, so that needs to"
+                raise stage.refusal("tensorize", f"{message} return (body, reset, update)")
+            cleared = [*loops[first:], *(inner if intrinsic.reset is None else ())]
+            spatial = [loop for loop in cleared if not loop.is_reduction]
+            with self._open(attrs.evolve(nest, kinds={}), spatial, outer, with_guests=False):
+                if intrinsic.reset is not None:
+                    emit("reset")
+                else:
+                    for target, value in zip(self._targets(nest), identities(op), strict=True):
+                        self.k.store(*target, value)
+            with self._open(nest, loops[first:], outer):
+                emit("update")
+
+
+def _edges(nest: Nest, loops: Sequence[Axis], outer: Set[Var]) -> dict[PrimExpr, PrimExpr]:
+    """The guards on an unrolled tile, each with a test that it holds throughout.
+
+    Whole tiles then get code without guards, which keeps their totals in registers.
+    """
+    tile = [axis for axis in loops if not axis.is_reduction]
+    if not any(nest.kinds.get(axis) is ForKind.UNROLLED for axis in tile):
+        return {}
+    edges = {}
+    for condition in nest.conditions:
+        moving = condition.variables.intersection(nest.loops) - outer
+        if moving and moving <= set(tile) and isinstance(condition, Apply):
+            gap, corner = condition.args[0] - condition.args[1], dict[Var, Size]()
             for axis in tile:
-                stack.enter_context(
-                    k.loop(axis, 0, axis.length, stage.kinds.get(axis, ForKind.SERIAL))
-                )
-            k.store(totals, tile, identity(op, out.dtype))
-        with ExitStack() as stack:
-            self._open(stack, stage, loops, outer)
-            k.store(
-                totals, tile, binary(op, totals[tile], canonical(self._flat(self._body(stage))))
-            )
-        with ExitStack() as stack:
-            self._open(stack, stage, spatial, outer, attach=False)
-            width = lanes[0].length if lanes else 1
-            assert isinstance(width, int)
-            k.store(
-                out, place, reduce_lanes(op, totals.vector([*spatial, *[0] * len(lanes)], width))
-            )
-
-
-def lower_schedule(schedule: Schedule, args: Sequence[Tensor | Var], name: str) -> PrimFunc:
-    """The parameters are the context, `args`, and then any other sizes that the loops mention."""
-    k = Builder()
-    given = {arg: Var(arg.name, HANDLE) if isinstance(arg, Tensor) else arg for arg in args}
-    if len(given) < len(args):
-        raise ScheduleError(f"the arguments of {name} name a tensor or a size twice")
-    buffers = {
-        t: Buffer(var, t.dtype, t.shape) for t, var in given.items() if isinstance(t, Tensor)
-    }
-    Lowering(k, schedule, buffers).run()
-    body = k.finish()
-    params = dict.fromkeys([CONTEXT, *given.values(), *free_variables(body)])
-    return PrimFunc(name, tuple(params), body)
-
-
-def lower(
-    inp: Schedule, args: Sequence[Tensor | Var], name: str = "main", simple_mode: bool = False
-) -> IRModule:
-    """The loops of a schedule, for reading."""
-    return IRModule({name: lower_schedule(inp, args, name)})
+                if line := linear_in(gap, axis):
+                    if (rises := proves(line[1] >= 0)) or proves(line[1] <= 0):
+                        corner[axis] = axis.length - 1 if rises else 0
+            if moving <= corner.keys():
+                edges[condition] = substitute(condition, corner)
+    return edges

@@ -1,174 +1,198 @@
-"""Schedules: the loops that compute each tensor, and where."""
+"""Schedules: a stage for each operation, and the steps that add stages."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
-from tvm.error import ScheduleError
-from tvm.ir.arith import canonical, ceil_div, product, proves, unravel
-from tvm.ir.scalar import Operand, PrimExpr, Size, Var, substitute
-from tvm.te.tensor import Axis, Computed, Tensor, dependencies
-from tvm.tir.stmt import ForKind
+import attrs
 
-MAX_LANES = 1024
+from tvm.error import ScheduleError, UnsupportedError
+from tvm.ir.arith import ravel
+from tvm.ir.base import dependency_order
+from tvm.ir.intrinsics import identity
+from tvm.ir.scalar import Apply, PrimExpr, Size, all_of, const, if_then_else, substitute
+from tvm.te.nest import Nest, make_nest
+from tvm.te.stage import Stage, iteration
+from tvm.te.tensor import (
+    Axis,
+    Computed,
+    Extern,
+    Reducer,
+    Tensor,
+    bundle,
+    compute,
+    fields,
+    replace_reads,
+)
 
 
-class Stage:
-    """The loop nest of one tensor. `values` gives each original axis in terms of `loops`."""
+def identities(op: Computed) -> Sequence[PrimExpr]:
+    """For each output, a value that leaves a total as it is."""
+    if isinstance(op.combiner, Reducer):
+        return op.combiner.identity
+    dtypes = (output.dtype for output in op.outputs)
+    return [identity(op.combiner, each) if op.combiner else const(0, each) for each in dtypes]
 
-    def __init__(self, op: Computed) -> None:
-        self.op = op
-        self.loops: list[Axis] = [*op.axis, *op.reduce_axis]
-        self.values: dict[Var, PrimExpr] = {axis: axis for axis in self.loops}
-        self.conditions: list[PrimExpr] = []
-        self.kinds: dict[Axis, ForKind] = {}
-        self.is_inlined = False
-        self.attached: tuple[Stage, Axis] | None = None
 
-    def _position(self, axis: Axis) -> int:
-        for position, loop in enumerate(self.loops):
-            if loop is axis:
-                return position
-        loops = ", ".join(loop.name for loop in self.loops)
-        raise ScheduleError(f"{axis} is not a loop of {self.op.name}, whose loops are {loops}")
-
-    def _replace(self, old: Sequence[Axis], new: Sequence[Axis], offsets: Sequence[Size]) -> None:
-        if marked := [axis for axis in old if axis in self.kinds]:
-            raise ScheduleError(f"{marked[0]} is already {self.kinds[marked[0]].value}")
-        first = self._position(old[0])
-        self.loops[first : first + len(old)] = new
-        change: dict[Var, Operand] = {
-            a: a.start + offset for a, offset in zip(old, offsets, strict=True)
-        }
-        self.values = {axis: canonical(substitute(v, change)) for axis, v in self.values.items()}
-        self.conditions = [substitute(condition, change) for condition in self.conditions]
-
-    def split(
-        self, parent: Axis, factor: Size | None = None, nparts: Size | None = None
-    ) -> tuple[Axis, Axis]:
-        """Cut one loop in two, guarding the tail when it is uneven.
-
-        for i in range(10):          for outer in range(3):
-            work(i)            =>        for inner in range(4):
-                                             if outer * 4 + inner < 10:
-                                                 work(outer * 4 + inner)
-        """
-        given = factor if nparts is None else nparts
-        if given is None or (factor is not None and nparts is not None) or proves(given <= 0):
-            raise ScheduleError("split needs either a positive factor or a positive nparts")
-        lengths = (ceil_div(parent.length, given), given)[:: 1 if nparts is None else -1]
-        outer = Axis(f"{parent.name}_outer", lengths[0], is_reduction=parent.is_reduction)
-        inner = Axis(f"{parent.name}_inner", lengths[1], is_reduction=parent.is_reduction)
-        offset = outer * inner.length + inner
-        self._replace([parent], [outer, inner], [offset])
-        if not proves(offset < parent.length):
-            self.conditions.append(offset < parent.length)
-        return outer, inner
-
-    def fuse(self, *axes: Axis) -> Axis:
-        """Join neighbouring loops.
-
-        for i in range(3):           for fused in range(12):
-            for j in range(4):  =>       work(fused // 4, fused % 4)
-                work(i, j)
-        """
-        positions = list(map(self._position, axes))
-        if not axes or positions != list(range(positions[0], positions[0] + len(axes))):
-            raise ScheduleError("fuse needs neighbouring loops, outermost first")
-        if len({axis.is_reduction for axis in axes}) > 1:
-            raise ScheduleError("a reduction loop cannot be fused with an output loop")
-        if len(axes) == 1:
-            return axes[0]
-        lengths = [axis.length for axis in axes]
-        fused = Axis(
-            "_".join(a.name for a in axes), product(lengths), is_reduction=axes[0].is_reduction
-        )
-        self._replace(axes, [fused], unravel(fused, lengths))
-        return fused
-
-    def reorder(self, *axes: Axis) -> None:
-        """Put the given loops in this order, in the places that they occupy."""
-        positions = sorted(set(map(self._position, axes)))
-        if len(positions) != len(axes):
-            raise ScheduleError("reorder names a loop twice")
-        for position, axis in zip(positions, axes, strict=True):
-            self.loops[position] = axis
-
-    def tile(
-        self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int
-    ) -> tuple[Axis, ...]:
-        """Split two loops, and move both inner parts inside both outer parts."""
-        (x_outer, x_inner), (y_outer, y_inner) = (
-            self.split(x_parent, x_factor),
-            self.split(y_parent, y_factor),
-        )
-        self.reorder(x_outer, y_outer, x_inner, y_inner)
-        return x_outer, y_outer, x_inner, y_inner
-
-    def _mark(self, axis: Axis, kind: ForKind) -> None:
-        self._position(axis)
-        is_short = isinstance(axis.length, int) and 0 < axis.length <= MAX_LANES
-        if kind is not ForKind.PARALLEL and not (is_short and axis.start == 0):
-            raise ScheduleError(
-                f"only a loop from 0 to at most {MAX_LANES} can be {kind.value}: split {axis}"
-            )
-        self.kinds[axis] = kind
-
-    def vectorize(self, var: Axis) -> None:
-        """Run all iterations at once. On a reduction loop, the lanes are combined at the end."""
-        if ForKind.VECTORIZED in self.kinds.values():
-            raise ScheduleError(f"{self.op.name} already has a vectorized loop")
-        self._mark(var, ForKind.VECTORIZED)
-
-    def unroll(self, var: Axis) -> None:
-        self._mark(var, ForKind.UNROLLED)
-
-    def parallel(self, var: Axis) -> None:
-        if var.is_reduction:
-            raise ScheduleError(f"threads would race on the reduction over {var}")
-        self._mark(var, ForKind.PARALLEL)
-
-    def compute_inline(self) -> None:
-        """Store nothing: each reader computes the elements that it needs."""
-        if self.op.combiner:
-            raise ScheduleError(f"{self.op.name} is a reduction, which cannot be inlined")
-        self.is_inlined, self.attached = True, None
-
-    def compute_at(self, parent: Stage, scope: Axis) -> None:
-        """Compute inside a loop of `parent`, along just the axes that vary within one iteration.
-
-        for i: m[i] = max(x[i, :])          for i:
-        for i:                        =>        m = max(x[i, :])
-            for j: y[i, j] = x[i, j] - m[i]     for j: y[i, j] = x[i, j] - m
-        """
-        parent._position(scope)
-        if self.op not in dependencies(parent.op.input_tensors):
-            raise ScheduleError(f"{parent.op.name} does not read {self.op.name}")
-        self.is_inlined, self.attached = False, (parent, scope)
-
-    def compute_root(self) -> None:
-        self.is_inlined, self.attached = False, None
+def _terms(op: Computed, nest: Nest) -> list[PrimExpr]:
+    """The body in terms of the loops. Where they overshoot, it reads nothing."""
+    inside, blanks = all_of(*nest.conditions), identities(op)
+    return [
+        if_then_else(inside, value, blanks[position % len(blanks)])
+        for position, value in enumerate(fields(substitute(op.body, nest.values)))
+    ]
 
 
 class Schedule:
-    """A stage for each computed tensor, producers first. `known` tensors are in memory already."""
+    """`tensors` has producers first. `known` tensors are in memory already."""
 
     def __init__(self, outputs: Sequence[Tensor], known: Container[Tensor] = ()) -> None:
         self.outputs, self.known = list(outputs), known
-        self.tensors = dependencies(outputs, known)
-        self.stage_map: dict[Tensor, Stage] = {
-            t: Stage(t) for t in self.tensors if isinstance(t, Computed) and t not in known
-        }
+        self.redefined: dict[Tensor, Computed] = {}
+        self.stage_map: dict[Tensor, Stage] = {}
+        self.extern_stages: dict[Tensor, Stage] = {}
+        self._update()
+
+    def _update(self) -> None:
+        self.tensors = self.upstream(self.outputs)
+        self.stage_map, self.extern_stages = (
+            {
+                t: stages.get(t) or Stage(t, self)
+                for t in self.tensors
+                if isinstance(t, kind) and t not in self.known
+            }
+            for stages, kind in ((self.stage_map, Computed), (self.extern_stages, Extern))
+        )
+
+    def inputs(self, tensor: Tensor) -> Sequence[Tensor]:
+        return () if tensor in self.known else self.redefined.get(tensor, tensor).input_tensors
+
+    def upstream(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        """`tensors` and all that they read, as this schedule has defined them."""
+        return list(dependency_order(list(tensors), self.inputs))
 
     @property
     def stages(self) -> list[Stage]:
         return list(self.stage_map.values())
 
     def __getitem__(self, tensor: Tensor) -> Stage:
-        if tensor not in self.stage_map:
-            raise ScheduleError(f"{tensor.name} is not computed by this schedule")
-        return self.stage_map[tensor]
+        if not isinstance(tensor, Tensor):
+            raise ScheduleError(f"a schedule is indexed by a tensor or its op, not by {tensor!r}")
+        origin = next((old for old, new in self.redefined.items() if new is tensor.op), tensor.op)
+        if stage := self.stage_map.get(origin) or self.extern_stages.get(origin):
+            return stage
+        raise ScheduleError(f"{tensor.name} is not computed by this schedule")
+
+    def normalize(self) -> Schedule:
+        """Lowering needs no other form."""
+        return self
+
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
+        raise UnsupportedError("create_group is not supported: call compute_at on each stage")
+
+    def _computed(self, tensor: Tensor, step: str) -> Stage:
+        stage = self[tensor]
+        if stage.origin_op not in self.stage_map:
+            raise ScheduleError(f"{step} needs a te.compute, which {tensor.name} is not")
+        return stage
+
+    def _redefine(self, stage: Stage, **changes: Any) -> None:
+        stage.op = self.redefined[stage.origin_op] = attrs.evolve(stage.op, **changes)
+        self._update()
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Tensor | Sequence[Tensor]) -> Tensor:
+        """A copy of `tensor`, which `readers` read instead. It has a stage of its own."""
+        given = [readers] if isinstance(readers, Tensor) else readers
+        stages = list(dict.fromkeys(self._computed(reader, "cache_read") for reader in given))
+        if not stages:
+            raise ScheduleError("cache_read needs a reader")
+        if idle := [stage for stage in stages if tensor not in stage.op.input_tensors]:
+            raise ScheduleError(f"{idle[0].op.name} does not read {tensor.name}")
+        copy = compute(tensor.shape, lambda *i: tensor[i], f"{tensor.name}.{scope}")
+
+        def redirected(read: Apply) -> PrimExpr:
+            return copy[read.args] if read.detail is tensor else read
+
+        for stage in stages:
+            self._redefine(stage, body=replace_reads(stage.op.body, redirected))
+        self[copy].set_scope(scope)
+        return copy
+
+    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
+        """A stage that computes `tensor`, whose own stage then only copies.
+
+        The cache has an axis for each output loop so far, so earlier steps choose its layout.
+        """
+        given = [tensor] if isinstance(tensor, Tensor) else list(tensor)
+        stage = self._computed(given[0], "cache_write")
+        if given != list(stage.origin_op.outputs):
+            raise ScheduleError(f"cache_write needs all the outputs of {stage.op.name}, in order")
+        op, plain = stage.op, Stage(stage.op, self)
+        plain.relations = [each for each in stage.relations if not each.new[0].is_reduction]
+        leaves = [axis for axis in stage.loops if not axis.is_reduction]
+        plain.roots, plain.loops = op.axis, leaves
+        nest, axes = make_nest(plain), [Axis(f"{axis.name}_c", axis.length) for axis in leaves]
+        renamed = dict(zip(nest.loops, axes, strict=True))
+        nest.values = {axis: substitute(value, renamed) for axis, value in nest.values.items()}
+        nest.conditions = [substitute(condition, renamed) for condition in nest.conditions]
+        summed = tuple(map(nest.moved, op.reduce_axis))
+        nest.values |= dict(zip(op.reduce_axis, summed, strict=True))
+        shape, name = [axis.length for axis in axes], f"{op.name}.{scope}"
+        body = bundle(_terms(op, nest))
+        cache = Computed(shape, op.dtype, name, tuple(axes), body, summed, op.combiner)
+        index: dict[Axis, Size] = {axis: axis for axis in op.axis}
+        for relation in plain.relations:
+            source, goal = ([a.length for a in side] for side in (relation.old, relation.new))
+            values = iteration(ravel([index[axis] for axis in relation.old], source), goal)
+            index.update(zip(relation.new, values, strict=True))
+        copies = [output[[index[axis] for axis in leaves]] for output in cache.outputs]
+        self._redefine(stage, body=bundle(copies), reduce_axis=(), combiner=None)
+        stage.reset(stage.op)
+        self[cache].set_scope(scope)
+        return cache if isinstance(tensor, Tensor) else list(cache.outputs)
+
+    def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
+        """Keep a partial total for each iteration of a reduction loop, and combine those last.
+
+        for k_outer:                     for k_inner:          # The new stage: no race here.
+            for k_inner:           =>        for k_outer: partial[k_inner] += x[k]
+                total += x[k]            for k_inner: total += partial[k_inner]
+        """
+        stage = self._computed(tensor, "rfactor")
+        op = stage.op
+        stage.position(axis)
+        if not axis.is_reduction:
+            raise ScheduleError(f"rfactor needs a reduction loop, which {axis} is not")
+        if not -op.ndim - 1 <= factor_axis <= op.ndim:
+            raise ScheduleError(f"factor_axis is {factor_axis}, and {op.name} has {op.ndim} axes")
+        if any(isinstance(var, Axis) for var in getattr(axis.length, "variables", ())):
+            raise ScheduleError(f"the length of {axis} depends on the output's axes")
+        plain = Stage(op, self)
+        plain.relations = [each for each in stage.relations if each.new[0].is_reduction]
+        leaves = [each for each in stage.loops if each.is_reduction]
+        plain.loops = [*op.axis, *leaves]
+        nest, kept = make_nest(plain), Axis(axis.name, axis.length)
+        loops = dict(zip(leaves, nest.loops[op.ndim :], strict=True))
+        change = {loops.pop(axis): kept}
+        terms = [substitute(term, change) for term in _terms(op, nest)[: op.num_outputs]]
+        combiner = op.combiner
+        partial = attrs.evolve(combiner, has_start=False) if isinstance(combiner, Reducer) else None
+        cut = factor_axis % (op.ndim + 1)
+        axes = (*op.axis[:cut], kept, *op.axis[cut:])
+        factored = Computed(
+            *([each.length for each in axes], op.dtype, f"{op.name}.rf", axes, bundle(terms)),
+            reduce_axis=tuple(loops.values()),
+            combiner=(partial or combiner) if loops else None,
+        )
+        last = Axis(f"{axis.name}_v", axis.length, is_reduction=True)
+        totals = [output[[*op.axis[:cut], last, *op.axis[cut:]]] for output in factored.outputs]
+        starts = fields(op.body)[op.num_outputs :]
+        self._redefine(stage, body=bundle([*totals, *starts]), reduce_axis=(last,))
+        stage.reset(stage.op)
+        return factored if factored.num_outputs == 1 else list(factored.outputs)
 
 
 def create_schedule(ops: Tensor | Sequence[Tensor]) -> Schedule:
-    return Schedule([ops] if isinstance(ops, Tensor) else ops)
+    given = [ops] if isinstance(ops, Tensor) else ops
+    return Schedule([output for op in given for output in op.op.outputs])

@@ -6,12 +6,13 @@ A block is a tuple of statements. `Let` and `Allocate` bind a name until the end
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+from attrs import evolve
 
-from tvm.ir.arith import ravel
+from tvm.ir.arith import canonical, ravel
 from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Size, Var, apply, as_expr, show
 
 
@@ -20,6 +21,7 @@ class ForKind(enum.Enum):
     PARALLEL = "parallel"
     VECTORIZED = "vectorized"
     UNROLLED = "unrolled"
+    THREAD_BINDING = "thread_binding"  # On a CPU, a plain loop.
 
 
 @attrs.frozen(eq=False)
@@ -60,6 +62,18 @@ class For:
     stop: PrimExpr
     kind: ForKind
     body: Block
+
+    @property
+    def loop_var(self) -> Var:
+        return self.var
+
+    @property
+    def min(self) -> PrimExpr:
+        return self.start
+
+    @property
+    def extent(self) -> PrimExpr:
+        return canonical(self.stop - self.start)
 
 
 @attrs.frozen(eq=False)
@@ -121,12 +135,29 @@ class Buffer:
 
 @attrs.frozen(eq=False)
 class PrimFunc:
-    """A function that returns an integer or a pointer; 0 when its body runs to the end."""
+    """A function that returns an integer or a pointer; 0 when its body runs to the end.
+
+    `buffer_map` says what the pointers are, for a function that Python is to call.
+    """
 
     name: str
     params: tuple[Var, ...]
     body: Block
     result: str = "int32"
+    buffer_map: Mapping[Var, Buffer] = {}
+    attrs: Mapping[str, Any] = {}
+
+    def with_body(self, new_body: Block | Stmt) -> PrimFunc:
+        return evolve(self, body=new_body if isinstance(new_body, tuple) else (new_body,))
+
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> PrimFunc:
+        return evolve(self, attrs={**self.attrs, **({key: value} if isinstance(key, str) else key)})
+
+    def script(self) -> str:
+        return repr(self)
+
+    def show(self) -> None:
+        print(self)
 
     def as_function(self) -> PrimFunc:
         return self
@@ -144,7 +175,12 @@ class PrimFunc:
                 names[var] = var.name if count == 1 else f"{var.name}_{count}"
             return names[var]
 
-        header = f"def {name}({', '.join(f'{unique(p)}: {p.dtype}' for p in self.params)}):"
+        def declared(param: Var) -> str:
+            buffer = self.buffer_map.get(param)
+            kind = f"{buffer.dtype}{list(buffer.shape)}" if buffer else param.dtype
+            return f"{unique(param)}: {kind}"
+
+        header = f"def {name}({', '.join(map(declared, self.params))}):"
         return "\n".join([header, *_lines(self.body, lambda expr: show(expr, unique))])
 
     def __repr__(self) -> str:
@@ -196,11 +232,20 @@ def map_statement(
         for name, part in _parts(stmt)
         if isinstance(part, tuple | PrimExpr)
     }
-    return attrs.evolve(stmt, **changes)
+    return evolve(stmt, **changes)
 
 
 def map_expressions(block: Block, on_expr: Callable[[PrimExpr], PrimExpr]) -> Block:
     return tuple(map_statement(s, on_expr, lambda b: map_expressions(b, on_expr)) for s in block)
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement, each after those inside it."""
+    for stmt in block:
+        for _, part in _parts(stmt):
+            if isinstance(part, tuple):
+                yield from statements(part)
+        yield stmt
 
 
 def free_variables(block: Block) -> list[Var]:

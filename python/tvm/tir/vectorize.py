@@ -33,6 +33,15 @@ from tvm.ir.scalar import (
 from tvm.tir.stmt import Block, For, If, Stmt, Store, load
 
 
+def lane_of(node: PrimExpr, lane: int) -> PrimExpr:
+    match node:
+        case Apply("ramp", (base, stride)):
+            return base + stride * lane
+        case Apply("splat", (value,)):
+            return value
+    return node if node.lanes == 1 else apply("extract", (node,), node.dtype, detail=lane)
+
+
 class Vectorizer:
     """Widens over `lane`, whose extent is the number of lanes.
 
@@ -86,6 +95,12 @@ class Vectorizer:
                 return ramp(base * b, stride * b, self.lanes)
             case "mul", (a, Apply("ramp", (base, stride))) if a.lanes == 1:
                 return ramp(base * a, stride * a, self.lanes)
+            case "extern" | "intrinsic", _:
+                calls = (
+                    rebuild(node, tuple(lane_of(arg, lane) for arg in args))
+                    for lane in range(self.lanes)
+                )
+                return apply("pack", tuple(calls), node.dtype, self.lanes)
             case "select" | "if_then_else", _:
                 return rebuild(node, args)
         return lanewise(node.op, args, node.dtype)

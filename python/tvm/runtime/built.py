@@ -1,0 +1,144 @@
+"""What `tvm.build` returns: functions that are called with their outputs as arguments."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from tvm.error import DTypeError, InputError, ShapeError, UnsupportedError
+from tvm.runtime.devices import Device
+from tvm.runtime.executable import Executable, TensorInfo
+from tvm.runtime.native import RunContext
+from tvm.runtime.ndarray import NDArray
+from tvm.runtime.timing import BenchmarkResult, measure
+
+SCALAR = "scalar"  # In place of a parameter's nesting: a number, passed by value.
+
+
+def _scalar_word(info: TensorInfo, value: Any, where: str) -> int:
+    is_real = "float" in info.dtype
+    if not isinstance(value, numbers.Real if is_real else numbers.Integral | np.bool_):
+        raise DTypeError(f"a number of type {info.dtype}", type(value).__name__, where)
+    number: Any = value
+    return int(np.float64(number).view(np.int64)) if is_real else int(number)
+
+
+def _tensor_words(info: TensorInfo, value: Any, where: str) -> list[int]:
+    if not isinstance(value, NDArray):
+        raise DTypeError("an NDArray", type(value).__name__, where)
+    if not info.accepts(value.shape):
+        raise ShapeError(str(info), str(TensorInfo("", value.dtype, value.shape)), where)
+    if value.dtype != info.dtype:
+        raise DTypeError(info.dtype, value.dtype, where)
+    return [value.view.ctypes.data, *value.shape]
+
+
+class Function:
+    """Native code checks how the sizes of the arguments relate; their kinds are checked here."""
+
+    def __init__(self, module: FunctionModule, name: str) -> None:
+        self.name, self._entry, self._library = name, module.entries[name], module.library
+        self._steps = [step.where for step in module.steps]
+        self._context, self._lock = RunContext(self._library), threading.Lock()
+
+    def frame(self, values: Sequence[Any]) -> np.ndarray:
+        inputs, words = self._entry.inputs, []
+        if len(values) != len(inputs):
+            raise DTypeError(f"{len(inputs)} arguments", str(len(values)), self.name)
+        for info, (_, kind), value in zip(inputs, self._entry.parameters, values, strict=True):
+            where = f"argument {info.name} of {self.name}"
+            is_scalar = kind == SCALAR
+            words += (
+                [_scalar_word(info, value, where)]
+                if is_scalar
+                else _tensor_words(info, value, where)
+            )
+        return np.array(words, np.int64)
+
+    def run(self, address: int) -> None:
+        with self._lock:
+            if self._library.entries[self._entry.symbol](self._context.address, address):
+                raise self._context.error(self._steps)
+
+    def __call__(self, *values: Any) -> None:
+        frame = self.frame(values)
+        self.run(frame.ctypes.data)
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class FunctionModule(Executable):
+    """Calling the module calls its first function. `module[name]` is any of them."""
+
+    kind: str = "functions"
+    type_key = "llvm"
+    imported_modules = ()
+
+    @property
+    def entry_name(self) -> str:
+        return self.name
+
+    @cached_property
+    def _functions(self) -> dict[str, Function]:
+        return {name: Function(self, name) for name in self.entries}
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return name in self.entries
+
+    def get_function(self, name: str, query_imports: bool = False) -> Function:
+        if (name := self.name if name == "__tvm_main__" else name) not in self.entries:
+            raise InputError(f"no function {name!r}; the module has: {', '.join(self.entries)}")
+        return self._functions[name]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.get_function(name)
+
+    @property
+    def entry_func(self) -> Function:
+        return self._functions[self.name]
+
+    def __call__(self, *values: Any) -> None:
+        self.entry_func(*values)
+
+    def instantiate(self, device: Device) -> Any:
+        raise UnsupportedError("this module holds functions from tvm.build, not a model: call it")
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+        limit_zero_time_iterations: int = 100,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+    ) -> Callable[..., BenchmarkResult]:
+        """A function of the same arguments that returns how long a call takes."""
+        dev.require()
+        function = self.get_function(func_name)
+
+        def time(*values: Any) -> BenchmarkResult:
+            frame = function.frame(values)
+            address = frame.ctypes.data
+            return measure(
+                lambda: function.run(address), repeat, number, min_repeat_ms, cooldown_interval_ms
+            )
+
+        return time
+
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        """Write source, or an object file that `load_module` reads, also after it is linked."""
+        from tvm.runtime.package import save_object
+
+        if (fmt := fmt or Path(file_name).suffix[1:]) in ("o", "obj"):
+            save_object(self, file_name)
+        else:
+            Path(file_name).write_text(self.get_source(fmt))
