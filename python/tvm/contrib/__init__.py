@@ -2,4 +2,5 @@
 
 from tvm._lazy import lazy_names
 
-__getattr__ = lazy_names(__name__, {"cc": ".cc", "graph_executor": ".graph_executor"})
+_MODULES = ("cc", "debugger", "download", "graph_executor", "graph_runtime", "utils")
+__getattr__ = lazy_names(__name__, {name: f".{name}" for name in _MODULES})

@@ -1,7 +1,7 @@
 """What every IR shares: scalar expressions and their algebra, types, modules and passes."""
 
 from tvm._lazy import lazy_names
-from tvm.ir import instrument, transform
+from tvm.ir import instrument, op, transform
 from tvm.ir.base import (
     Attrs,
     Node,

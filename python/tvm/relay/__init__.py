@@ -16,7 +16,20 @@ from tvm.ir.type import (
     TypeVar,
     scalar_type,
 )
-from tvm.relay import adt, analysis, build_module, loops, op, prelude, printer, qnn, transform
+from tvm.relay import (
+    adt,
+    analysis,
+    build_module,
+    dataflow_pattern,
+    function,
+    loops,
+    op,
+    prelude,
+    printer,
+    qnn,
+    transform,
+    ty,
+)
 from tvm.relay.adt import (
     Clause,
     Constructor,
@@ -28,7 +41,7 @@ from tvm.relay.adt import (
     PatternWildcard,
     TypeData,
 )
-from tvm.relay.analysis import bind
+from tvm.relay.analysis import bind_closed as bind
 from tvm.relay.backend import vm
 from tvm.relay.build_module import build, optimize
 from tvm.relay.executor import create_executor
@@ -55,9 +68,10 @@ from tvm.relay.formats.parser import fromtext, parse, parse_expr
 from tvm.relay.op import image, nn, random, vision
 from tvm.relay.prelude import Prelude
 from tvm.relay.scope_builder import ScopeBuilder
+from tvm.relay.transform import build_config
 from tvm.runtime.params import load_param_dict, save_param_dict
 
 # Every operator's builder is also a name here.
 globals().update({name: value for name, value in vars(op).items() if op.is_registered(name)})
 
-__getattr__ = lazy_names(__name__, {"frontend": ".frontend", "ty": "tvm.ir.type"})
+__getattr__ = lazy_names(__name__, {"frontend": ".frontend", "testing": ".testing"})

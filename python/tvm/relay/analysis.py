@@ -8,9 +8,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, overload
 
+from tvm._lazy import lazy_names
 from tvm.ir.base import dependency_order
 from tvm.ir.module import IRModule
-from tvm.relay.expr import Call, Expr, Function, GlobalVar, Tuple, TupleGetItem, Var, spanning
+from tvm.ir.type import Type, TypeVar
+from tvm.relay.expr import (
+    Call,
+    Expr,
+    Function,
+    GlobalVar,
+    Tuple,
+    TupleGetItem,
+    Var,
+    expressions,
+    spanning,
+)
+
+_QUERIES = """Feature all_dtypes all_vars check_basic_block_normal_form check_constant count_layers
+    detect_feature extract_fused_functions extract_intermdeiate_expr get_total_mac_number
+    list_fake_quantized_op_freqs unmatched_cases well_formed"""
+__getattr__ = lazy_names(__name__, {name: f"tvm.relay.queries:{name}" for name in _QUERIES.split()})
 
 
 def post_order(root: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
@@ -25,8 +42,8 @@ def inner_nodes(node: Expr) -> Sequence[Expr]:
     return (node.op, *node.args) if isinstance(node, Call) and not node.name else node.children
 
 
-def post_order_visit(expr: Expr, fvisit: Callable[[Any], object]) -> None:
-    """Visit each node once: operators, bound variables and primitive functions' nodes too."""
+def every_node(expr: Expr) -> Iterator[Any]:
+    """As `post_order`, with operators, bound variables and primitive functions' nodes too."""
 
     def parts(node: Any) -> Sequence[Any]:
         if not isinstance(node, Expr):
@@ -35,8 +52,35 @@ def post_order_visit(expr: Expr, fvisit: Callable[[Any], object]) -> None:
             return (node.op, *node.args)
         return (*(var for var in node.binders if isinstance(var, Var)), *inner_nodes(node))
 
-    for node in dependency_order([expr], parts):
+    return dependency_order([expr], parts)
+
+
+def post_order_visit(expr: Expr, fvisit: Callable[[Any], object]) -> None:
+    for node in every_node(expressions([expr])[0]):
         fvisit(node)
+
+
+def types_in(root: Expr | Type) -> list[Type]:
+    """The types that are written in it, and their parts."""
+    written: list[Any] = [root] if isinstance(root, Type) else []
+    for node in () if isinstance(root, Type) else every_node(root):
+        written += [getattr(node, name, None) for name in ("type_annotation", "ret_type")]
+        written += [*getattr(node, "type_params", ()), *getattr(node, "type_args", ())]
+    return list(dependency_order(list(filter(None, written)), lambda t: (*t.binders, *t.parts)))
+
+
+def all_type_vars(expr: Expr | Type, mod: IRModule | None = None) -> list[Type]:
+    return [kind for kind in types_in(expr) if isinstance(kind, TypeVar)]
+
+
+def bound_type_vars(expr: Expr | Type, mod: IRModule | None = None) -> list[Type]:
+    holders = [*types_in(expr), *(() if isinstance(expr, Type) else every_node(expr))]
+    return list(dict.fromkeys(v for each in holders for v in getattr(each, "type_params", ())))
+
+
+def free_type_vars(expr: Expr | Type, mod: IRModule | None = None) -> list[Type]:
+    bound = bound_type_vars(expr)
+    return [var for var in all_type_vars(expr) if var not in bound]
 
 
 def bound_vars(expr: Expr) -> list[Var]:
@@ -50,6 +94,7 @@ def _outside_functions(root: Expr) -> Iterator[Expr]:
 
 def free_vars(expr: Expr) -> list[Var]:
     """In order of first use. A function's parameter may be free outside that function."""
+    (expr,) = expressions([expr])
 
     def bodies(root: Expr) -> list[Expr]:
         return [node.body for node in _outside_functions(root) if isinstance(node, Function)]
@@ -125,6 +170,16 @@ def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
         return rewrite(expr, replace)
     body = rewrite(with_unique_binders(expr).body, replace)
     return expr.with_body(body, [param for param in expr.params if param not in binds])
+
+
+def bind_closed(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
+    """`relay.bind`: a function also gains the free variables of the values, as parameters."""
+    values = dict(zip(binds, expressions(binds.values()), strict=True))
+    if not isinstance(result := bind(expr, values), Function):
+        return result
+    outside = set(free_vars(expr))
+    added = [var for var in free_vars(result) if var not in outside]
+    return result.with_body(result.body, [*result.params, *added])
 
 
 def with_distinct_names(function: Function) -> Function:

@@ -10,12 +10,15 @@ from typing import Any
 import attrs
 import numpy as np
 
+from tvm._lazy import lazy_names
 from tvm.error import DTypeError, InputError, ModelError, ShapeError, UnsupportedError
 from tvm.ir.module import IRModule
 from tvm.ir.transform import PassContext
 from tvm.ir.type import TensorType, compatible
 from tvm.relay import transform
 from tvm.relay.analysis import bind, mentioned_functions
+from tvm.relay.backend import Executor, Runtime
+from tvm.relay.backend.graph_json import graph_json
 from tvm.relay.backend.kernels import KernelCompiler
 from tvm.relay.backend.memory import ConstantPool
 from tvm.relay.backend.planner import plan
@@ -27,6 +30,8 @@ from tvm.target.llvm.functions import module_text
 from tvm.target.llvm.objects import assembly, object_file
 from tvm.target.support import machine_code
 from tvm.target.target import Target
+
+__getattr__ = lazy_names(__name__, {"create_executor": "tvm.relay.executor:create_executor"})
 
 GRAPH_PASSES = [
     transform.DefuseOps(),
@@ -103,7 +108,10 @@ def build(
     ir_mod: IRModule | Function,
     target: str | Target | None = None,
     target_host: str | Target | None = None,
-    *,
+    executor: Executor | None = None,
+    runtime: Runtime | None = None,
+    workspace_memory_pools: None = None,
+    constant_memory_pools: None = None,
     params: Mapping[str, Any] | None = None,
     mod_name: str = "default",
 ) -> Executable:
@@ -111,6 +119,10 @@ def build(
     machine = Target.resolve(target)
     if isinstance(target_host, Mapping):
         raise TypeError("the third argument of build is target_host; pass weights as params=...")
+    if not isinstance(executor, Executor | None) or not isinstance(runtime, Runtime | None):
+        raise TypeError("build takes an Executor and a Runtime; pass weights as params=...")
+    if workspace_memory_pools or constant_memory_pools:
+        raise UnsupportedError("memory pools are not supported: a model plans its own memory")
     mod, _ = optimize(ir_mod, machine, params)
     worker = ThreadPoolExecutor(1)
     try:
@@ -126,6 +138,7 @@ def build(
         worker.shutdown(cancel_futures=True)
     # Texts, not the graph: that would keep the original weights alive.
     graph, kernels = str(mod), compiler.distinct()
+    nodes = graph_json(mod["main"], mod_name)
     texts = [*(kernel.text for kernel in kernels), *glue.values()]
     return Executable(
         name=mod_name,
@@ -138,6 +151,7 @@ def build(
         constants=constants,
         sources={
             "relay": lambda: graph,
+            "json": lambda: nodes,
             "tir": lambda: "\n\n".join(
                 each.lowered.function.definition(each.name) for each in kernels
             ),

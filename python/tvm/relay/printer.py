@@ -9,6 +9,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from tvm.ir import scalar
@@ -119,11 +120,11 @@ class _Values:
     def attributes(self, values: Mapping[str, Any]) -> list[str]:
         return [f"{_quoted(name)}={self.value(value)}" for name, value in values.items()]
 
-    def types(self, kinds: Iterable[types.Type]) -> str:
+    def listed(self, kinds: Iterable[types.Type]) -> str:
         return ", ".join(map(self.type, kinds))
 
     def generic(self, params: Iterable[types.Type]) -> str:
-        return f"[{listed}]" if (listed := self.types(params)) else ""
+        return f"[{names}]" if (names := self.listed(params)) else ""
 
     def type(self, kind: types.Type) -> str:
         match kind:
@@ -132,11 +133,11 @@ class _Values:
             case types.TupleType(fields):
                 return _tuple(list(map(self.type, fields)))
             case types.FuncType(args, result, params):
-                return f"fn {self.generic(params)}({self.types(args)}) -> {self.type(result)}"
+                return f"fn {self.generic(params)}({self.listed(args)}) -> {self.type(result)}"
             case types.RefType(content):
                 return f"ref({self.type(content)})"
             case types.TypeCall(header, args):
-                return f"{header}[{self.types(args)}]"
+                return f"{header}[{self.listed(args)}]"
             case types.TypeVar(name):
                 return self.type_vars(kind, name)
         return str(kind)
@@ -154,7 +155,7 @@ class _Values:
     def data_type(self, data: adt.TypeData) -> str:
         head = f"type {data.header}{self.generic(data.type_vars)} {{"
         cases = (
-            c.name_hint + f"({self.types(c.inputs)})" * bool(c.inputs) for c in data.constructors
+            c.name_hint + f"({self.listed(c.inputs)})" * bool(c.inputs) for c in data.constructors
         )
         return "\n".join([head, *(f"  {case}," for case in cases), "}"])
 
@@ -256,9 +257,7 @@ class _Printer:
                 self._line(head() + operand)
 
         while isinstance(last, Let) and last.var in scope.lets and last not in own:
-            yield write(
-                last.value, last, lambda let=last: self._let(let), self.uses[last.value] == 1
-            )  # type: ignore[misc]
+            yield write(last.value, last, partial(self._let, last), self.uses[last.value] == 1)
             self.lines[-1] += ";"
             last = last.body
         yield write(last, last, str, True)
@@ -338,7 +337,7 @@ class _Printer:
                 name = f"vm.{action.value}[{self.values.type(node.declared)}]"
                 operands += self.values.attributes(attrs)
             case _:
-                name = _REFERENCES[type(node)]  # type: ignore[index]
+                name = _REFERENCES[type(node)]
         return f"{name}({', '.join(operands)})"
 
     def keep_names(self, owner: str, variables: Iterable[Var]) -> None:

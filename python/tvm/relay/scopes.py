@@ -6,6 +6,7 @@ computed only if that branch is taken, and what is also needed outside is comput
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Sequence
 
 import attrs
@@ -85,3 +86,15 @@ def outermost_scope(root: Expr, blocks: Container[Expr] = ()) -> Scope:
         while user.parent and user is not home[node] and node not in user.captured:
             user.captured[node], user = None, user.parent
     return top
+
+
+def all_scopes(root: Expr) -> list[Scope]:
+    """Each one after the scope around it."""
+    scopes = [outermost_scope(root)]
+    for scope in scopes:
+        scopes += itertools.chain(*scope.inner.values())
+    return scopes
+
+
+def scope_of_each_node(root: Expr) -> dict[Expr, Scope]:
+    return {node: scope for scope in all_scopes(root) for node in scope.nodes}

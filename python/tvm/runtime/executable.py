@@ -5,16 +5,18 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
+from tvm.error import UnsupportedError
 from tvm.runtime.abi import Slot
 from tvm.runtime.devices import Device
 from tvm.runtime.native import Library, MachineCode
+from tvm.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
     from tvm.runtime.graph_module import GraphModule
@@ -137,16 +139,46 @@ class Executable:
             raise KeyError(f"the module is named {self.name!r}, not {name!r}")
         return self.instantiate
 
+    def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
+        return self[name]
+
+    def __iter__(self) -> Iterator[Any]:
+        """The older spelling: `graph, lib, params = relay.build(...)`."""
+        return iter((self.get_graph_json(), self.get_lib(), self.get_params()))
+
+    def get_graph_json(self) -> str:
+        return self.get_source("json")
+
+    def get_lib(self) -> Executable:
+        """Code and weights stay together, so this is the whole model."""
+        return self
+
+    def get_params(self) -> dict[str, NDArray]:
+        """All the weights, as the one block of bytes that the kernels read. It is read-only."""
+        taken = {*self.folded, *(info.name for info in self.inputs)}
+        name = next(name for n in itertools.count() if (name := f"p{n}") not in taken)
+        block = self.constants.view()
+        block.flags.writeable = False
+        return {name: NDArray(block)} if block.size else {}
+
+    graph_json, params = property(get_graph_json), property(get_params)
+    lib = module = property(get_lib)
+
     def get_source(self, fmt: str = "ll") -> str:
-        """The model as "relay", "tir", "ll" or "asm". A saved package does not keep these."""
+        """The model as "relay", "tir", "ll", "asm" or "json". A saved package keeps none."""
+        fmt = fmt or "ll"
         if fmt not in self.sources:
             raise KeyError(
                 f"no {fmt!r} source; this module has: {', '.join(self.sources) or 'none'}"
             )
         return self.sources[fmt]()
 
-    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+    def export_library(
+        self, file_name: str | os.PathLike[str], fcompile: None = None, workspace_dir: object = None
+    ) -> None:
         """Save for `tvm.runtime.load_module` and `tvmc run`: as a package, or in a .so file."""
         from tvm.runtime.package import save_package
 
+        if fcompile:
+            raise UnsupportedError("fcompile is not supported: name the linker in the variable CC")
         save_package(self, file_name)

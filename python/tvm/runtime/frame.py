@@ -111,9 +111,13 @@ class Frame:
 
     def is_folded(self, name: Any, value: Any) -> bool:
         """Whether `name` is a weight that was folded into the model. It may be passed unchanged."""
-        if not isinstance(name, str) or name not in self.executable.folded:
+        if isinstance(name, str) and name in self.executable.folded:
+            is_same = fingerprint(as_numpy(value)) == self.executable.folded[name]
+        elif name in self.executable.get_params():
+            is_same = np.array_equal(as_numpy(value), self.executable.constants)
+        else:
             return False
-        if fingerprint(as_numpy(value)) != self.executable.folded[name]:
+        if not is_same:
             raise InputError(f'"{name}" was folded into the model; build again to change its value')
         return True
 

@@ -16,6 +16,7 @@ from tvm.runtime.executable import OBJECT, Executable
 from tvm.runtime.frame import Frame, Port
 from tvm.runtime.native import RunContext
 from tvm.runtime.ndarray import NDArray, as_numpy, from_dlpack
+from tvm.runtime.params import load_param_dict
 from tvm.runtime.timing import BenchmarkResult, Profile, measure
 
 
@@ -106,6 +107,23 @@ class GraphModule:
                 for port in self._inputs:
                     port.give_back()
             return [port.take() for port in self._outputs]
+
+    def load_params(self, params_bytes: bytes | bytearray) -> None:
+        """Set inputs from what `save_param_dict` made. Names that the model lacks are ignored."""
+        with self._lock:
+            for name, value in load_param_dict(params_bytes).items():
+                if name in self._by_name:
+                    self._by_name[name].write(value)
+                else:
+                    self._frame.is_folded(name, value)
+
+    def share_params(self, other: GraphModule, params_bytes: bytes | bytearray) -> None:
+        """Read the inputs that `params_bytes` names from the memory of `other`."""
+        for name, value in load_param_dict(params_bytes).items():
+            if name in self._by_name:
+                self.set_input_zero_copy(name, other.get_input(name))
+            else:
+                self._frame.is_folded(name, value)
 
     def run(self, /, **inputs: Any) -> None:
         with self._lock:
@@ -210,9 +228,10 @@ class GraphModule:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
+        **options: Any,
     ) -> Callable[[], BenchmarkResult]:
         """The older spelling of `benchmark`: `m.module.time_evaluator("run", dev)()`."""
-        return partial(self.benchmark, dev, func_name, repeat, number, min_repeat_ms)
+        return partial(self.benchmark, dev, func_name, repeat, number, min_repeat_ms, **options)
 
     def profile(self, /, repeat: int = 20, **inputs: Any) -> Profile:
         return self._frame.profile(partial(self.run, **inputs), repeat)

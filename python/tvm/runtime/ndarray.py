@@ -73,7 +73,12 @@ def as_numpy(value: Any) -> np.ndarray:
     return value.view if isinstance(value, NDArray) else np.asarray(value)
 
 
-def empty(shape: Sequence[int] | int, dtype: Any = "float32", device: Device = _CPU) -> NDArray:
+def empty(
+    shape: Sequence[int] | int,
+    dtype: Any = "float32",
+    device: Device = _CPU,
+    mem_scope: None = None,
+) -> NDArray:
     device.require()
     sizes = tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
     if min(sizes, default=0) < 0:
@@ -82,7 +87,7 @@ def empty(shape: Sequence[int] | int, dtype: Any = "float32", device: Device = _
     return NDArray(allocate(math.prod(sizes) * element.itemsize).view(element).reshape(sizes))
 
 
-def array(arr: Any, device: Device = _CPU) -> NDArray:
+def array(arr: Any, device: Device = _CPU, mem_scope: None = None) -> NDArray:
     """A copy of `arr`."""
     source = as_numpy(arr)
     return empty(source.shape, source.dtype, device).copyfrom(source)

@@ -21,8 +21,8 @@ LIST_MAGIC, TENSOR_MAGIC = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
 MAX_RANK = 64  # NumPy's limit.
 _HEADER = "<QQiiiBBH"  # Magic, version, device, its number, rank, type code, bits, lanes.
 
-_FAMILIES = {"int": (0, (2, 4, 8, 16, 32, 64)), "uint": (1, (2, 4, 8, 16, 32, 64))}
-_FAMILIES |= {"float": (2, (16, 32, 64)), "bfloat": (4, (16,))}
+_FAMILIES = {"int": (0, [2, 4, 8, 16, 32, 64]), "uint": (1, [2, 4, 8, 16, 32, 64])}
+_FAMILIES |= {"float": (2, [16, 32, 64]), "bfloat": (4, [16])}
 # TVM has no codes for the last ones. Those from 129 on are free for types of one's own.
 _ODD_TYPES = {"float8_e4m3fn": 6, "float8_e5m2": 7, "float8_e4m3fnuz": 129, "float8_e5m2fnuz": 130}
 _ODD_TYPES |= {"float8_e8m0fnu": 131, "float6_e2m3fn": 132, "float6_e3m2fn": 133}

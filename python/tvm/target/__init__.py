@@ -1,3 +1,4 @@
 """What a machine is like, how loop IR becomes its code, and the native code that supports it."""
 
-from tvm.target.target import Target
+from tvm.target.target import Target, arm_cpu
+from tvm.target.target import Target as create

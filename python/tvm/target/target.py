@@ -174,4 +174,6 @@ class Target:
 def arm_cpu(model: str = "unknown", options: str | list[str] | None = None) -> Target:
     """64-bit Arm Linux."""
     extra = [options] if isinstance(options, str) else options or []
-    return Target(" ".join([f"llvm -device=arm_cpu -model={model} -mtriple=aarch64-linux-gnu", *extra]))
+    return Target(
+        " ".join([f"llvm -device=arm_cpu -model={model} -mtriple=aarch64-linux-gnu", *extra])
+    )

@@ -6,16 +6,19 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from tvm.driver.tvmc.errors import TVMCException, concerning, require_destination
 from tvm.driver.tvmc.model import TVMCModel, TVMCPackage
 from tvm.ir.transform import PassContext
 from tvm.relay.build_module import GRAPH_PASSES, REQUIRED_PASSES, build
+from tvm.relay.transform import ConvertLayout, ToMixedPrecision
 from tvm.runtime.system import replacing
 from tvm.target.target import Target
 
 CODE_KINDS = ("relay", "tir", "ll", "asm")
+CONVOLUTIONS = ("nn.conv2d", "nn.conv2d_transpose", "qnn.conv2d")
 
 
 def _choose(given: str | Sequence[str] | None, choices: Collection[str], verb: str) -> list[str]:
@@ -44,6 +47,9 @@ def compile_model(
     disabled_pass: str | Sequence[str] | None = None,
     use_vm: bool = False,  # Every package runs on both executors.
     mod_name: str = "default",
+    pass_context_configs: Mapping[str, Any] | None = None,
+    desired_layout: str | None = None,
+    mixed_precision: bool = False,
 ) -> TVMCPackage:
     """Build and save. With no `package_path`, the file lasts as long as the returned object.
 
@@ -56,8 +62,14 @@ def compile_model(
     require_destination(package.package_path)
     with concerning(None):
         machine = Target(target)
-    with concerning(tvmc_model.source), PassContext(opt_level, disabled_pass=disabled):
-        executable = build(tvmc_model.mod, machine, params=tvmc_model.params, mod_name=mod_name)
+        context = PassContext(opt_level, disabled_pass=disabled, config=pass_context_configs)
+    with concerning(tvmc_model.source), context:
+        mod = tvmc_model.mod
+        if desired_layout:
+            mod = ConvertLayout({name: [desired_layout, "default"] for name in CONVOLUTIONS})(mod)
+        if mixed_precision:
+            mod = ToMixedPrecision(missing_op_mode=2)(mod)
+        executable = build(mod, machine, params=tvmc_model.params, mod_name=mod_name)
     with concerning(None):
         executable.export_library(package.package_path)
         for kind in kinds:

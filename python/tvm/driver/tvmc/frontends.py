@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from tvm.driver.tvmc.errors import concerning
 from tvm.driver.tvmc.model import TVMCModel
+from tvm.driver.tvmc.relay_files import read_text
 from tvm.error import ModelError, UnsupportedError
 from tvm.relay.frontend import from_onnx
 
@@ -59,7 +60,11 @@ def load_model(
     """Import a model. `options` go to `from_onnx`."""
     with concerning(path):
         kind = model_format or OTHER_FORMATS.get(Path(path).suffix.lower(), "onnx")
+        if kind.lower() == "relay":
+            return TVMCModel(*read_text(path, shape_dict), source=path)
         if kind.lower() != "onnx":
-            raise UnsupportedError(f'the model format "{kind}" is not supported; only "onnx" is')
+            raise UnsupportedError(
+                f'the model format "{kind}" is not supported; only onnx and relay are'
+            )
         mod, params = from_onnx(_read_onnx(path), shape_dict, **options)
     return TVMCModel(mod, params, source=path)

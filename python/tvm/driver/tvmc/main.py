@@ -47,13 +47,15 @@ def _compile(args: argparse.Namespace) -> None:
         dump_code=args.dump_code,
         disabled_pass=args.disabled_pass,
         mod_name=args.module_name,
+        desired_layout=args.desired_layout,
+        mixed_precision=args.mixed_precision,
     )
 
 
 def _compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_compile)
     add = parser.add_argument
-    add("FILE", help="the ONNX model")
+    add("FILE", help="the model: ONNX, or Relay text in a .relay file")
     add("--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" (default: this machine)')
     add("-o", "--output", default="module.tar", help="the package to write (default: module.tar)")
     add("-O", "--opt-level", type=int, choices=range(4), default=3, help="(default: 3)")
@@ -65,9 +67,11 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHAPES",
         help='such as "a:[1,3,224,224] b:[?,10]" (default: as in the model)',
     )
-    add("--model-format", metavar="FORMAT", help="onnx, whatever the file's suffix says")
+    add("--model-format", metavar="FORMAT", help="onnx or relay, whatever the file's suffix says")
     add("--dump-code", metavar="KINDS", help="any of relay,tir,ll,asm; writes OUTPUT.KIND")
     add("--disabled-pass", metavar="PASSES", help="passes to skip, separated by commas")
+    add("--desired-layout", metavar="LAYOUT", help="convert the convolutions to it first")
+    add("--mixed-precision", action="store_true", help="run products in float16")
     add("--module-name", default="default", metavar="NAME", help='as in lib["default"](device)')
 
 

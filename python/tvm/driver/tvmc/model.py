@@ -10,20 +10,41 @@ import attrs
 import numpy as np
 
 from tvm.driver.tvmc.arrays import write_arrays
-from tvm.driver.tvmc.errors import TVMCException
+from tvm.driver.tvmc.errors import TVMCException, concerning
 from tvm.runtime.timing import BenchmarkResult, Profile
 
 if TYPE_CHECKING:
     from tvm.ir.module import IRModule
 
 
-@attrs.define(eq=False, repr=False)
 class TVMCModel:
-    """An imported model. Errors in compiling it name `source`, the file that it came from."""
+    """An imported model, or the one that `save` wrote to `model_path`.
 
-    mod: IRModule
-    params: Mapping[str, Any] | None = None
-    source: str | os.PathLike[str] | None = attrs.field(default=None, kw_only=True)
+    Errors in compiling it name `source`, the file that it came from.
+    """
+
+    def __init__(
+        self,
+        mod: IRModule | None = None,
+        params: Mapping[str, Any] | None = None,
+        model_path: str | os.PathLike[str] | None = None,
+        *,
+        source: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if model_path is not None:
+            from tvm.driver.tvmc.relay_files import read_archive
+
+            with concerning(model_path):
+                mod, params = read_archive(model_path)
+        if mod is None:
+            raise TVMCException("a TVMCModel needs a module or a model_path")
+        self.mod, self.params, self.source = mod, params, source or model_path
+
+    def save(self, model_path: str | os.PathLike[str]) -> None:
+        from tvm.driver.tvmc.relay_files import write_archive
+
+        with concerning(model_path):
+            write_archive(model_path, self.mod, self.params or {})
 
     def summary(self) -> None:
         print(self.mod)

@@ -38,7 +38,11 @@ _INFIX = {
     **{">": (1, "greater"), ">=": (1, "greater_equal"), "+": (2, "add"), "-": (2, "subtract")},
     **{"*": (3, "multiply"), "/": (3, "divide")},
 }
-_REFERENCES = {"ref": forms.RefCreate, "ref_read": forms.RefRead, "ref_write": forms.RefWrite}
+_REFERENCES: dict[str, Any] = {
+    "ref": forms.RefCreate,
+    "ref_read": forms.RefRead,
+    "ref_write": forms.RefWrite,
+}
 _COMMANDS = {f"vm.{action.value}": action for action in Action}
 
 
@@ -194,7 +198,8 @@ class _Parser(Scanner):
         if word in ("True", "False"):
             return self._make(start, Constant, np.array(word == "True"))
         if word == "meta":
-            return self._make(start, forms.expressions, [self.meta_entry()])[0]
+            entries: tuple[Expr, ...] = self._make(start, forms.expressions, [self.meta_entry()])
+            return entries[0]
         if word in self.constructors:
             return self.constructors[word]
         special = {"fn": self._function, "if": self._if, "match": self._match}.get(word)
@@ -213,7 +218,8 @@ class _Parser(Scanner):
             return self._make(start, stored_call, registry.get(name), args, attrs)
         if len(args) != (count := len(_REFERENCES[name].__match_args__)) or attrs:
             self.fail(f"{name} takes {count} arguments", start)
-        return self._make(start, _REFERENCES[name], *args)
+        node: Expr = self._make(start, _REFERENCES[name], *args)
+        return node
 
     def _function(self, start: int) -> Nested[Function]:
         generic, params, attrs = self.type_params(), list[Var](), dict[str, Any]()

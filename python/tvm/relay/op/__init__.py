@@ -8,6 +8,7 @@ from tvm.relay.op.coordinates import *
 from tvm.relay.op.creation import *
 from tvm.relay.op.elementwise import *
 from tvm.relay.op.elementwise import BUILDERS
+from tvm.relay.op.fast import *
 from tvm.relay.op.indexing import *
 from tvm.relay.op.reduction import *
 from tvm.relay.op.registry import Op, OpPattern, get, is_registered

@@ -51,6 +51,27 @@ class Op:
     num_inputs: int = -1
     attribute_kinds: Mapping[str, str] = attrs.field(factory=dict)
     tidied: Callable[[Sequence[Expr], dict[str, Any]], dict[str, Any]] = lambda _, given: given
+    # What users and passes attach by name, such as "FTVMLegalize", each with its level.
+    attached: dict[str, tuple[int, Any]] = attrs.field(factory=dict, init=False)
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        return get(op_name)
+
+    def get_attr(self, attr_name: str) -> Any:
+        built_in = self.pattern if attr_name == "TOpPattern" else None
+        return self.attached.get(attr_name, (0, built_in))[1]
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self.get_attr(attr_name) is not None
+
+    def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
+        """The value of the highest level holds."""
+        if plevel >= self.attached.get(attr_name, (plevel, None))[0]:
+            self.attached[attr_name] = plevel, value
+
+    def reset_attr(self, attr_name: str) -> None:
+        self.attached.pop(attr_name, None)
 
     def takes_value(self, position: int) -> bool:
         return self.values_from is not None and position >= self.values_from

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
 from tvm.ir.base import dependency_order
 from tvm.ir.module import IRModule
 from tvm.ir.transform import Pass, module_pass
 from tvm.relay.adt import Constructor
-from tvm.relay.analysis import called_functions, picked_field, post_order, rebuilt, rewrite
+from tvm.relay.analysis import (
+    called_functions,
+    picked_field,
+    post_order,
+    rebuilt,
+    rewrite,
+    with_unique_binders,
+)
 from tvm.relay.expr import (
     Call,
     Constant,
@@ -22,8 +29,9 @@ from tvm.relay.expr import (
     Var,
     is_primitive,
 )
-from tvm.relay.scopes import Scope, outermost_scope
-from tvm.relay.transform.base import graph_pass
+from tvm.relay.scopes import scope_of_each_node
+from tvm.relay.transform.base import function_pass, graph_pass
+from tvm.relay.transform.normal_forms import without_lets
 
 MAX_COMPARED_BYTES = 1024
 
@@ -45,18 +53,11 @@ def _identity(node: Expr) -> Hashable:
     return node
 
 
-def _scope_of_each_node(body: Expr) -> dict[Expr, Scope]:
-    scopes = [outermost_scope(body)]
-    for scope in scopes:
-        scopes += itertools.chain(*scope.inner.values())
-    return {node: scope for scope in scopes for node in scope.nodes}
-
-
 def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
     """Only within a scope: a node that two branches shared would be computed outside both."""
 
     def run(body: Expr) -> Expr:
-        scopes, seen, done = _scope_of_each_node(body), dict[Hashable, Expr](), dict[Expr, Expr]()
+        scopes, seen, done = scope_of_each_node(body), dict[Hashable, Expr](), dict[Expr, Expr]()
         for node in post_order(body):
             new = rebuilt(node, done)
             is_skipped = fskip and fskip(new)
@@ -78,7 +79,10 @@ def _has_effects(expr: Expr, known: dict[Expr, bool]) -> bool:
 
 
 def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False) -> Pass:
-    """Drop tuple fields and `Let` values that nothing uses and that have no effects."""
+    """Drop tuple fields and `Let` values that nothing uses and that have no effects.
+
+    `inline_once` also moves a value that is used once to its use.
+    """
 
     def run(body: Expr) -> Expr:
         body = rewrite(body, picked_field)
@@ -96,7 +100,14 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
             done[node] = done[node.children[1]] if is_dead else rebuilt(node, done)
         return done[body]
 
-    return graph_pass("DeadCodeElimination", 1, run)
+    def on_function(function: Function, mod: IRModule, _: object) -> Function:
+        body = run(with_unique_binders(function).body)
+        if inline_once:
+            uses = Counter(child for node in post_order(body) for child in node.children)
+            body = without_lets(body, mod, lambda let: uses[let.var] == 1)
+        return function.with_body(body)
+
+    return function_pass(on_function, 1, "DeadCodeElimination")
 
 
 def RemoveUnusedFunctions(entry_functions: Sequence[str] | None = None) -> Pass:

@@ -56,7 +56,7 @@ def _renamed_axes(call: Call, moved: list[int]) -> dict[str, Any] | None:
     return None
 
 
-class _Converter:
+class LayoutConverter:
     def __init__(self) -> None:
         self.pending: set[Expr] = set()  # The trailing transposes.
 
@@ -125,4 +125,4 @@ class _Converter:
 
 
 def AlterOpLayout() -> Pass:
-    return graph_pass("AlterOpLayout", 3, lambda body: rewrite(body, _Converter()))
+    return graph_pass("AlterOpLayout", 3, lambda body: rewrite(body, LayoutConverter()))

@@ -76,6 +76,12 @@ def softmax(data: Expr, axis: int = -1) -> Expr:
     """exp(x), scaled to sum to 1 along an axis."""
 
 
+@_layer()
+def fast_softmax(data: Expr, axis: int = -1) -> Expr:
+    """What `FastMath` puts in place of `softmax`."""
+    return softmax(data, axis)
+
+
 @_layer(normalization.log_softmax, OpPattern.COMM_REDUCE)
 def log_softmax(data: Expr, axis: int = -1) -> Expr:
     """The logarithm of `softmax`."""

@@ -1,0 +1,1 @@
+"""Executors that report what each kernel costs."""

@@ -1,0 +1,36 @@
+"""A `GraphModule` whose `run` also prints the time of each kernel."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tvm.contrib import graph_executor
+from tvm.runtime.devices import Device
+from tvm.runtime.executable import Executable
+from tvm.runtime.graph_module import GraphModule
+from tvm.runtime.timing import Profile
+
+
+class GraphModuleDebug(GraphModule):
+    dump_root: str | None = None
+
+    def profile(self, /, repeat: int = 20, **inputs: Any) -> Profile:
+        return self._frame.profile(partial(super().run, **inputs), repeat)
+
+    def run(self, /, number: int = 10, repeat: int = 1, **inputs: Any) -> None:
+        table = self.profile(number * repeat, **inputs).table()
+        print(table)
+        if self.dump_root:
+            Path(self.dump_root).mkdir(parents=True, exist_ok=True)
+            Path(self.dump_root, "profile.txt").write_text(table + "\n")
+
+
+def create(
+    graph_json_str: str, libmod: Executable, device: Device, dump_root: str | None = None
+) -> GraphModuleDebug:
+    """With `dump_root`, each run also writes its table to profile.txt there."""
+    module = GraphModuleDebug(graph_executor.create(graph_json_str, libmod, device).executable)
+    module.dump_root = dump_root
+    return module
