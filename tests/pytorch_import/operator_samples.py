@@ -29,6 +29,16 @@ OPERATORS = {each.full_name: each for each in op_db}
 REQUIRED = 400  # In float32.
 # Their values are whatever the memory held.
 UNINITIALIZED = ("empty", "new_empty", "resize_")
+# Which of several equal elements they point to is not specified.
+ANY_OF_EQUALS = ("topk", "kthvalue")
+
+
+def picked(sample, positions):
+    """The elements of the sample at these positions."""
+    data, axis = sample.input.numpy(), [*sample.args, -1][1]
+    if positions.ndim == data.ndim:
+        return np.take_along_axis(data, positions, axis)
+    return np.take_along_axis(data, np.expand_dims(positions, axis), axis).squeeze(axis)
 
 
 def samples(name, dtype, most):
@@ -76,6 +86,8 @@ def outcome(name, dtype, most=0):
             continue
         try:
             actual = build(*relay.frontend.from_pytorch(program))(*inputs)
+            if name in ANY_OF_EQUALS and sample.input.ndim:
+                actual[1], expected = picked(sample, actual[1]), [expected[0]] * 2
             compare(name, actual, arrays(expected))
         except UnsupportedError as error:
             verdict = "refused", " ".join(str(error).split("\n")[1:2]).strip() or str(error)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from tvm.driver.tvmc.errors import concerning
 from tvm.driver.tvmc.model import TVMCModel
+from tvm.driver.tvmc.pytorch_files import read_pytorch
 from tvm.driver.tvmc.relay_files import read_text
 from tvm.error import ModelError, UnsupportedError
 from tvm.relay.frontend import from_onnx
@@ -21,6 +22,9 @@ OTHER_FORMATS = {
     ".h5": "keras",
     ".pdmodel": "paddle",
     ".pt": "pytorch",
+    ".pt2": "pytorch",
+    ".torchscript": "pytorch",
+    ".ckpt": "pytorch",
     ".pth": "pytorch",
     ".zip": "pytorch",
     ".pb": "pb",
@@ -57,14 +61,16 @@ def load_model(
     shape_dict: Mapping[str, Sequence[Any]] | None = None,
     **options: Any,
 ) -> TVMCModel:
-    """Import a model. `options` go to `from_onnx`."""
+    """Import a model. `options` go to `from_onnx` or `from_pytorch`."""
     with concerning(path):
         kind = model_format or OTHER_FORMATS.get(Path(path).suffix.lower(), "onnx")
         if kind.lower() == "relay":
             return TVMCModel(*read_text(path, shape_dict), source=path)
+        if kind.lower() == "pytorch":
+            return TVMCModel(*read_pytorch(path, shape_dict, **options), source=path)
         if kind.lower() != "onnx":
             raise UnsupportedError(
-                f'the model format "{kind}" is not supported; only onnx and relay are'
+                f'the model format "{kind}" is not supported; only onnx, pytorch and relay are'
             )
         mod, params = from_onnx(_read_onnx(path), shape_dict, **options)
     return TVMCModel(mod, params, source=path)

@@ -55,7 +55,7 @@ def _compile(args: argparse.Namespace) -> None:
 def _compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_compile)
     add = parser.add_argument
-    add("FILE", help="the model: ONNX, or Relay text in a .relay file")
+    add("FILE", help="the model: ONNX, PyTorch (.pt2 or TorchScript), or Relay text (.relay)")
     add("--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" (default: this machine)')
     add("-o", "--output", default="module.tar", help="the package to write (default: module.tar)")
     add("-O", "--opt-level", type=int, choices=range(4), default=3, help="(default: 3)")
@@ -67,7 +67,7 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHAPES",
         help='such as "a:[1,3,224,224] b:[?,10]" (default: as in the model)',
     )
-    add("--model-format", metavar="FORMAT", help="onnx or relay, whatever the file's suffix says")
+    add("--model-format", metavar="FORMAT", help="onnx, pytorch or relay, whatever the suffix says")
     add("--dump-code", metavar="KINDS", help="any of relay,tir,ll,asm; writes OUTPUT.KIND")
     add("--disabled-pass", metavar="PASSES", help="passes to skip, separated by commas")
     add("--desired-layout", metavar="LAYOUT", help="convert the convolutions to it first")

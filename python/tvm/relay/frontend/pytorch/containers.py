@@ -12,6 +12,7 @@ from tvm.error import ShapeError, UnsupportedError
 from tvm.ir import type as types
 from tvm.ir.type import TensorType, scalar_type
 from tvm.relay import op, prelude
+from tvm.relay.adt import Clause, Match, PatternConstructor, PatternVar
 from tvm.relay.command import Action, Command
 from tvm.relay.expr import Expr, Function, If, Let, Var
 from tvm.relay.frontend.pytorch.context import Cell
@@ -73,6 +74,11 @@ class Maybe:
     value: Any
 
 
+def declared(value: Expr, kind: types.Type) -> Expr:
+    """`value` with a type that may leave more sizes open than its own."""
+    return Let(name := Var("value", kind), value, name)
+
+
 def element_of(value: Any) -> Expr:
     if isinstance(value, Tensor) and not value.quantization:
         return value.expr
@@ -100,22 +106,23 @@ class Chain:
 
     @classmethod
     def of(cls, values: Sequence[Any], element: TensorType, has_tensors: bool) -> Chain:
-        empty = Let(nothing := Var("empty", prelude.List(element)), Nil(), nothing)
+        empty = declared(Nil(), prelude.List(element))
         return reduce(cls.appended, values, cls(empty, 0, element, has_tensors))
 
     def appended(self, value: Any) -> Chain:
         element = common_type(self.element, (item := element_of(value)).checked_type)
-        return Chain(Cons(item, self.expr), self.length + 1, element, self.has_tensors)
+        longer = Cons(declared(item, element), declared(self.expr, prelude.List(element)))
+        return Chain(longer, self.length + 1, element, self.has_tensors)
 
     def _recursion(
         self, extra: Sequence[Var], kind: Any, empty: Expr | None, step: Callable[..., Expr]
     ) -> Callable[..., Expr]:
         """A function over the list, in which `step(itself, first, rest)` does one element."""
         itself, items = Var("walk"), Var("items", prelude.List(self.element))
-        clauses: dict[Any, Callable[..., Expr]] = {Cons: lambda x, rest: step(itself, x, rest)}
-        if empty is not None:
-            clauses[Nil] = lambda: empty
-        function = Function([items, *extra], prelude.cases(items, clauses), kind)
+        fields = Var("first", self.element), Var("rest", items.checked_type)
+        clauses = [Clause(PatternConstructor(Cons, map(PatternVar, fields)), step(itself, *fields))]
+        clauses += [] if empty is None else [Clause(PatternConstructor(Nil, []), empty)]
+        function = Function([items, *extra], Match(items, clauses, empty is not None), kind)
         return lambda *values: Let(itself, function, itself(self.expr, *values))
 
     def at(self, index: Size) -> Any:

@@ -17,7 +17,8 @@ from tvm.error import ShapeError, UnsupportedError
 from tvm.ir.type import TupleType, scalar_type
 from tvm.relay.expr import Constant, Expr, Function, If, Let, Tuple, TupleWrapper, Var
 from tvm.relay.frontend.pytorch import context
-from tvm.relay.frontend.pytorch.context import Cell, Scope, setting, usable
+from tvm.relay.frontend.pytorch.containers import declared
+from tvm.relay.frontend.pytorch.context import Cell, Scope, Unknown, setting, usable
 from tvm.relay.frontend.pytorch.merging import (
     held,
     holes,
@@ -26,7 +27,7 @@ from tvm.relay.frontend.pytorch.merging import (
     put_together,
     taken_apart,
 )
-from tvm.relay.frontend.pytorch.numbers import Number, Size, apply, as_expr, check
+from tvm.relay.frontend.pytorch.numbers import Number, Size, apply, as_expr, check, usually
 
 MAX_UNROLLED = 32  # A longer loop stays a loop, if its state allows that.
 MAX_FORCED = 10_000
@@ -51,6 +52,13 @@ class _Path:
             finally:
                 changes = scope.undo()
         return cls(scope, values, changes)
+
+    def taken(self) -> Values:
+        """Make the path a part of the enclosing one."""
+        for cell, content in self.changes.items():
+            cell.set(content)
+        context.scope.get().effects += self.scope.effects
+        return self.values
 
     def within(self, ask: Callable[[], Any]) -> Any:
         """Answer a question about the state at the end of the path."""
@@ -82,7 +90,7 @@ def _types(pattern: Any) -> list[Any]:
 
 def _bound(result: Expr, kinds: Sequence[Any], has_checks: bool) -> TupleWrapper:
     """The fields of `result`. If it may end in an error, it is computed even if none is used."""
-    result = Let(typed := Var("results", TupleType(kinds)), result, typed)
+    result = declared(result, TupleType(kinds))
     if has_checks:
         context.scope.get().effects.append(result)
     return TupleWrapper(result, len(kinds))
@@ -105,6 +113,13 @@ def branch(
     # A path's own tensors keep their contents, so only older cells need its changes put back.
     pattern = paths[0].within(lambda: _state(paths[0].values, cells))
     pattern = paths[1].within(lambda: merged(pattern, _state(paths[1].values, cells)))
+    if (is_usual := usually(condition)) is not None:
+        if lost := [value for value in pattern[0] if isinstance(value, Unknown)]:
+            if not any(isinstance(value, Unknown) for path in paths for value in path.values):
+                # Code for empty tensors often gives another rank. Only that case is lost.
+                error = ShapeError("the sizes of the usual branch", f"others, and {lost[0].reason}")
+                check(apply("equal", condition, is_usual), error)
+                return paths[not is_usual].taken()
 
     def arm(path: _Path) -> Expr:
         parts = path.within(lambda: taken_apart(pattern, _state(path.values, cells)))
@@ -120,7 +135,7 @@ def _run_time_loop(
 ) -> Values:
     """Convert a trip again and again, until the pattern of its state stays as it is."""
     index, cells = Var("index", scalar_type("int64")), list[Cell]()
-    pattern, trials = _state(initial, cells), 0
+    pattern, trials, began = _state(initial, cells), 0, Scope().serial
 
     def convert() -> Values:
         again, values = trip(Number(index), _restore(pattern, params, cells))
@@ -132,7 +147,8 @@ def _run_time_loop(
     while True:
         params = [Var("state", kind) for kind in _types(pattern)]
         path = _Path.of(convert)
-        (again, *values), added = path.values, [c for c in path.changes if c not in cells]
+        again, *values = path.values
+        added = [cell for cell in path.changes if cell.serial < began and cell not in cells]
         cells += added
         before = pattern[0], pattern[1] + _state([], added)[1]
         pattern = path.within(widened)
@@ -192,7 +208,4 @@ def _tentatively(convert: Callable[[], Values]) -> Values:
     path = _Path.of(convert)
     for value in (*path.values, *path.changes.values()):
         usable(value.content if isinstance(value, Cell) else value)
-    for cell, content in path.changes.items():
-        cell.set(content)
-    context.scope.get().effects += path.scope.effects
-    return path.values
+    return path.taken()

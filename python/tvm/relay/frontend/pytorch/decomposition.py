@@ -10,6 +10,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tvm.relay.frontend.pytorch.aten.spelled_out import DECOMPOSITIONS
 from tvm.relay.frontend.pytorch.numbers import Number
 from tvm.relay.frontend.pytorch.tensors import Tensor, mapped
 
@@ -32,10 +33,26 @@ def in_dispatcher(op: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel(op.name()))
 
 
+def is_random(op: Any) -> bool:
+    """The tag is also on operators that are only random in training, and they decompose."""
+    is_optional = any(
+        each.name in ("dropout_p", "train", "training") for each in op._schema.arguments
+    )
+    return (
+        torch.Tag.nondeterministic_seeded in op.tags and not is_optional and not op._can_decompose()
+    )
+
+
 def find_decomposition(op: Any) -> Callable[..., Any] | None:
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     if not in_dispatcher(op):
         return None
+    if own := DECOMPOSITIONS.get(op._schema.name):
+        defaults = [each.default_value for each in op._schema.arguments if not each.kwarg_only]
+        names = [each.name for each in op._schema.arguments]
+        return lambda *args, **kwargs: own(
+            *args, *map(kwargs.get, names[len(args) :], defaults[len(args) :])
+        )
     if composite in op.py_kernels or op.has_kernel_for_dispatch_key(composite):
         return op.decompose  # type: ignore[no-any-return]
     return decomposition_table.get(op) or getattr(op, "impl_aten", None)

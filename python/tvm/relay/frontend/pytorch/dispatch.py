@@ -26,6 +26,7 @@ from tvm.relay.frontend.pytorch.decomposition import (
     Recorder,
     find_decomposition,
     functional_variant,
+    is_random,
 )
 from tvm.relay.frontend.pytorch.numbers import Number, as_expr
 from tvm.relay.frontend.pytorch.operands import (
@@ -44,6 +45,7 @@ from tvm.relay.transform.shapes import ShapeAnalysis
 
 MAX_PLACES = 3  # That are listed for one unsupported operator.
 MAX_REENTRIES = 3  # A decomposition may call its own operator, with simpler arguments.
+_NO_DATA = "data is not allocated"  # From an operator that reads a fake tensor's memory.
 _NEEDS_DATA = (
     GuardOnDataDependentSymNode,
     fake_tensor.DataDependentOutputException,
@@ -79,7 +81,7 @@ class Dispatcher:
         self.has_stand_ins = False  # Whether some examples have made-up strides.
         self._stand_in_sizes: dict[Any, Any] = {}
         self._decomposing: list[Any] = []
-        self._is_tentative = False
+        self._is_tentative = self._assumes_large = False
 
     @contextmanager
     def converting(self) -> Iterator[Scope]:
@@ -186,7 +188,7 @@ class Dispatcher:
             return torch.empty(shape, dtype=torch_type(expr.dtype))
 
     def forget_stand_ins(self) -> None:
-        self.has_stand_ins, self._stand_in_sizes = False, {}
+        self.has_stand_ins, self._assumes_large, self._stand_in_sizes = False, False, {}
 
     def with_example(self, value: Any, example: Any) -> Any:
         """Give each tensor its example, and learn what the symbols in it stand for."""
@@ -220,8 +222,8 @@ class Dispatcher:
                 return op(*args, **kwargs)
         except _NEEDS_DATA:
             return None
-        except RuntimeError:
-            if op.namespace == "aten" and not self.has_stand_ins:
+        except RuntimeError as error:
+            if op.namespace == "aten" and not self.has_stand_ins and _NO_DATA not in str(error):
                 raise
             return None  # Not every extension says what its results look like.
 
@@ -234,6 +236,12 @@ class Dispatcher:
         except TVMError:
             raise
         except _NEEDS_DATA as error:
+            if self._stand_in_sizes and not self._assumes_large:
+                # Follow the general case, as torch.export does, instead of those for 0 and 1.
+                self._assumes_large = True
+                for symbol in self._stand_in_sizes.values():
+                    torch._check(symbol >= 2)
+                return self.record(function, args, kwargs)
             raise UnsupportedError(
                 f"PyTorch cannot decompose it before the run ({_summary(error)})"
             ) from error
@@ -250,7 +258,7 @@ class Dispatcher:
         if any(each.quantization for each in leaves(args, Tensor)) and not schema.is_mutable:
             if not (found := find_converter(schema)) or not found.takes_tensors:
                 return quantization.through_floats(self.call, op, args, kwargs)
-        if schema.is_mutable and not find_converter(schema) and functional_variant(op):
+        if schema.is_mutable and functional_variant(op):
             return self._call_in_place(op, args, kwargs)
         result = NotImplemented
         if found := find_converter(schema):
@@ -260,8 +268,7 @@ class Dispatcher:
         return result
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        is_random = torch.Tag.nondeterministic_seeded in op.tags and not op._can_decompose()
-        if is_random and not any(each.name == "dropout_p" for each in op._schema.arguments):
+        if is_random(op):
             raise UnsupportedError(
                 "PyTorch's random numbers cannot be reproduced; if the model is in training mode, "
                 "call eval() first"
@@ -272,6 +279,10 @@ class Dispatcher:
         self._decomposing.append(op)
         try:
             result = self.record(decomposition, args, kwargs)
+        except RuntimeError as error:
+            if _NO_DATA not in str(error):
+                raise
+            raise UnsupportedError(op._schema.name) from error
         except AssertionError as error:  # PyTorch's way to say that it leaves a case out.
             raise UnsupportedError(f"PyTorch cannot decompose it ({_summary(error)})") from error
         finally:

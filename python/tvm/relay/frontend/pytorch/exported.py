@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from tvm.error import InputError, ShapeError, UnsupportedError
 from tvm.ir.module import IRModule
@@ -30,6 +32,12 @@ def _is_input(spec: Any, node: Any) -> bool:
     return spec.kind is InputKind.USER_INPUT and is_variable
 
 
+def input_names(program: Any) -> list[str]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    pairs = zip(program.graph_signature.input_specs, nodes, strict=True)
+    return [node.name for spec, node in pairs if _is_input(spec, node)]
+
+
 def _input_type(example: Any, info: Any) -> TensorType:
     """`info` may fix some of the dynamic dimensions."""
     own = type_of(example) if isinstance(example, torch.Tensor) else scalar_type("int64")
@@ -50,6 +58,24 @@ def _ranges(program: Any) -> Iterable[Any]:
             yield sympy.Ge(size, bounds.lower, evaluate=False)
         if bounds.upper.is_Integer and bounds.upper < 1 << 62:
             yield sympy.Le(size, bounds.upper, evaluate=False)
+
+
+def _saved_guards(program: Any, nodes: Sequence[Any]) -> list[Any]:
+    """A program that was saved has its guards only as Python source, about the arguments in `L`."""
+    kinds = (spec.kind for spec in program.graph_signature.input_specs)
+    given = [example_of(n) for n, kind in zip(nodes, kinds, strict=True) if kind not in STATE]
+    sources = getattr(program, "_guards_code", None)
+    if not sources or all(type_of(x).is_static for x in leaves(given, torch.Tensor)):
+        return []
+    args, kwargs = program.call_spec.in_spec.unflatten(given)
+    names = program.module_call_graph[0].signature.forward_arg_names or ()
+    arguments = {"args": args, **dict(zip(names, args, strict=False)), **kwargs}
+    for name, value in list(arguments.items()):  # Those of `*inputs` are named inputs_0, ...
+        if match := re.fullmatch(r"(\w+)_(\d+)", name):
+            arguments.setdefault(match[1], {})[int(match[2])] = value
+    scope = {**SYMPY_INTERP, "min": torch.sym_min, "max": torch.sym_max, "L": arguments}
+    tests = (eval(part, scope) for source in sources for part in source.split(" and "))
+    return [test.node.expr for test in tests if isinstance(test, torch.SymBool)]
 
 
 def _require(conditions: Iterable[Any], symbols: Symbols) -> None:
@@ -89,7 +115,11 @@ def import_exported(
             elif spec.kind is not InputKind.USER_INPUT:
                 raise UnsupportedError(f"the program has an input of the kind {spec.kind.name}")
         guards = [guard.expr for guard in shapes.guards] if shapes else []
-        open_guards = (each for each in guards if shapes._maybe_evaluate_static(each) is None)
+        open_guards = (
+            each
+            for each in guards or _saved_guards(program, [node for _, node in specs])
+            if shapes._maybe_evaluate_static(each, axioms=()) is None
+        )
         _require([*_ranges(program), *open_guards], dispatcher.symbols)
 
         given = [values.get(node, getattr(spec.arg, "value", None)) for spec, node in specs]

@@ -35,8 +35,8 @@ def _private_file_mappings() -> list[range]:
 def _snapshot(weight: torch.Tensor, files: Sequence[range]) -> torch.Tensor | None:
     """None if the weight may be written without PyTorch knowing, as through a NumPy array."""
     storage = weight.untyped_storage()
-    users = torch._C._storage_Use_Count(storage._cdata) - 1
-    if storage.is_shared() or (not storage.resizable() and users > 1):
+    others = torch._C._storage_Use_Count(storage._cdata) - 2 - (weight._base is not None)
+    if storage.is_shared() or (not storage.resizable() and others > 0):
         return None
     with contextlib.suppress(RuntimeError):
         return torch._lazy_clone(weight.detach())

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm.error import ShapeError, UnsupportedError
-from tvm.ir.scalar import is_float
+from tvm.ir.scalar import Const, is_float, substitute
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, Tuple
 from tvm.relay.frontend.pytorch import context
 from tvm.relay.op.control import provided
-from tvm.relay.semantics import attribute_value
+from tvm.relay.semantics import attribute_value, elements
 
 KINDS: dict[str, type] = {"bool": bool, "int64": int, "float64": float}
 
@@ -116,6 +116,16 @@ def choose(condition: bool | Number, a: Scalar, b: Scalar) -> Any:
     if not isinstance(condition, Number):
         return a if condition else b
     return number(op.where(condition.expr, as_expr(a, _widest(a, b)), as_expr(b, _widest(a, b))))
+
+
+def usually(condition: Number) -> bool | None:
+    """What a condition on sizes is whenever they are neither 0 nor 1, as far as samples show."""
+    if (known := elements(context.analysis.get().resolve(condition.expr))) is None:
+        return None
+    test = known.item()
+    samples = {substitute(test, dict.fromkeys(test.variables, n)) for n in (2, 3, 1 << 20)}
+    answer, *others = samples
+    return bool(answer.value) if isinstance(answer, Const) and not others else None
 
 
 def fixed(value: Any, purpose: str) -> Any:

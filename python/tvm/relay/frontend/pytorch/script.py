@@ -86,7 +86,8 @@ def _argument(declared: Any, value: Any) -> Any:
 
 def _module_path(node: Any) -> str:
     traced = node.scopeName().rpartition("/")[2].removeprefix("__module.")
-    return str(traced or ".".join(re.findall(r"(\w+)\(", node.getModuleHierarchy())))
+    names = re.findall(r"(\w+)\(", node.getModuleHierarchy())
+    return str(traced or ".".join(name for name in names if name != "UNKNOWN_INSTANCE"))
 
 
 def _place(node: Any) -> str:
@@ -111,6 +112,8 @@ def _is_instance(value: Any, kind: Any) -> bool:
             if name != "ListType" or not isinstance(value, List) or not value.get():
                 return isinstance(value, form)
             return _is_instance(script_builtins.item(value, 0), kind.getElementType())
+        case "AnyListType" | "AnyTupleType" as name:
+            return isinstance(value, List if name == "AnyListType" else tuple)
         case "OptionalType":
             return value is None or _is_instance(value, kind.getElementType())
         case name if name in NUMBER_TYPES:
@@ -181,7 +184,9 @@ class _Interpreter:
                 convert = partial(self._convert, node, args)
                 example = partial(self._example, node, args)
                 results = self.dispatcher.attempt(convert, span, partial(_place, node), example)
-            results = [results] if node.outputsSize() == 1 else results or ()
+            results = (
+                [results] if node.outputsSize() == 1 else results if node.outputsSize() else ()
+            )
             values.update(zip((each.unique() for each in node.outputs()), results, strict=False))
         return [values[each.unique()] for each in block.outputs()]
 
@@ -357,7 +362,7 @@ class _Interpreter:
 
     def list_unsupported(self, graph: Any) -> None:
         """Those that conversion did not reach, because it had to stop at another."""
-        for node in _nodes(graph):
+        for node in graph.nodes():  # Those in branches may never be needed.
             kind, op = node.kind(), _overload(node.schema())
             if kind in (*BUILTINS, *QUESTIONS, *self.dispatcher.custom) or kind.startswith(
                 "prim::"

@@ -27,10 +27,13 @@ from tvm.relay.frontend.pytorch.operands import (
     default_float,
     element_type,
     filled,
+    like,
     positions,
     promoted,
     result_type,
+    size,
     sizes,
+    vector,
 )
 from tvm.relay.frontend.pytorch.registry import converter
 
@@ -91,6 +94,27 @@ def arange(*bounds: Operand, step: Scalar = 1, dtype: DType = None) -> Expr:
         return NotImplemented  # type: ignore[no-any-return]
     check((stop - start) * step >= 0, ShapeError("a step towards the end", "one away from it"))
     return as_expr(op.arange(*(as_expr(x, working) for x in (start, stop, step)), working), wanted)
+
+
+@converter("linspace")
+def linspace(start: Operand, end: Operand, steps: Size, *, dtype: DType = None) -> Expr:
+    """Each half is counted from its own end. For integers, the ends are truncated first."""
+    wanted = chosen_type(dtype, default_float())
+    first, last = (as_expr(as_expr(x, wanted), "float64") for x in (start, end))
+    index, gaps = positions(steps).astype("float64"), as_expr(steps - 1, "float64")
+    step = (last - first) / op.maximum(gaps, like(1, gaps))
+    is_early = index < like(apply("maximum", steps // 2, 1), index)
+    return as_expr(op.where(is_early, first + step * index, last - step * (gaps - index)), wanted)
+
+
+@converter("_shape_as_tensor")
+def shape_as_tensor(x: Expr) -> Expr:
+    return vector(sizes(x))
+
+
+@converter("_dim_arange")
+def positions_along(x: Expr, dim: int) -> Expr:
+    return positions(size(x, dim))
 
 
 @converter("prims::iota")

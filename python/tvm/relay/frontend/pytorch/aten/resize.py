@@ -33,6 +33,7 @@ from tvm.relay.frontend.pytorch.operands import (
 from tvm.relay.frontend.pytorch.registry import converter
 from tvm.topi.window import per_axis, spatial_letters
 
+SMALL_IMAGE = 128  # Its height plus its width.
 Scales = Sequence[Scalar | None]
 
 
@@ -76,6 +77,11 @@ def _nearest(is_exact: bool, x: Expr, wanted: Sequence[Size] | None, *given: Any
     for axis, (new, scale) in enumerate(zip(shape, scales, strict=True), 2):
         old, places = size(x, axis), real(positions(new))
         step = real(old) / real(new) if scale is None else real(1 / scale)
+        if scale is not None and x.ndim == 4 and not is_exact:
+            # For a small image, PyTorch disregards a scale that only keeps or doubles a size.
+            is_plain = apply("equal", new, old) | apply("equal", new, old * 2)
+            is_plain &= sum(shape) <= SMALL_IMAGE
+            step = op.where(as_expr(is_plain), real(old) / real(new), step)
         source = (places + real(0.5) if is_exact else places) * step
         x = refined(op.take(x, source.astype("int64"), axis))
     return x
