@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-install conformance demo bench
+.PHONY: test test-install conformance pytorch-operators pytorch-models demo bench bench-pytorch
 .NOTPARALLEL:
 
 test: .venv/test.installed
@@ -20,11 +20,21 @@ test-install: .venv/test.installed
 conformance: .venv/test.installed
 	$(BIN)/python tests/conformance/node_tests.py --jobs 2 --table
 
+# All of PyTorch's operator samples, and whole models by every route. `make test` runs a few.
+pytorch-operators: .venv/test.installed
+	$(BIN)/python tests/pytorch_import/operator_samples.py --jobs 2
+
+pytorch-models: .venv/test.installed
+	$(BIN)/python tests/pytorch_import/model_list.py
+
 demo: .venv/demo.installed
 	$(BIN)/python examples/sentence_similarity.py
 
 bench: .venv/bench.installed
 	$(BIN)/python benchmarks/compare.py
+
+bench-pytorch: .venv/bench.installed
+	$(BIN)/python benchmarks/pytorch.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -35,11 +36,15 @@ _loaded: tuple[Model, Feeds]
 def load(
     engine: str, path: Path, shapes: Shapes, feeds: Feeds, threads: int
 ) -> tuple[list[np.ndarray], float]:
+    return hold(lambda: ENGINES[engine](path, shapes, threads), feeds)
+
+
+def hold(make: Callable[[], Model], feeds: Feeds) -> tuple[list[np.ndarray], float]:
     """In a runtime's process: its first outputs, and the time to them, imports included."""
     global _loaded
     with tempfile.TemporaryDirectory() as os.environ["TVM_CACHE_DIR"]:
         start = time.perf_counter()
-        _loaded = ENGINES[engine](path, shapes, threads), feeds
+        _loaded = make(), feeds
         return _loaded[0](feeds), time.perf_counter() - start
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,33 +54,34 @@ def export(
     return path
 
 
+def timm_module(name: str) -> Any:
+    import timm
+
+    return timm.create_model(f"hf-hub:timm/{name}", pretrained=True)
+
+
 def timm_model(name: str, is_symbolic: bool = False) -> Path:
-    def build() -> Any:
-        import timm
-
-        return timm.create_model(f"hf-hub:timm/{name}", pretrained=True)
-
     if is_symbolic:
-        return export(f"{name}-symbolic", build, image(), {"x": [0, 2, 3]})
-    return export(name, build, image())
+        return export(f"{name}-symbolic", partial(timm_module, name), image(), {"x": [0, 2, 3]})
+    return export(name, partial(timm_module, name), image())
+
+
+def torchvision_module(name: str) -> Any:
+    """Random weights, with batch-norm statistics fitted so that activations keep their scale."""
+    import torch
+    import torchvision
+
+    model = torchvision.models.get_model(name).train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = None
+    with torch.no_grad():
+        model(torch.randn(8, 3, 224, 224))
+    return model
 
 
 def torchvision_model(name: str) -> Path:
-    """Random weights, with batch-norm statistics fitted so that activations keep their scale."""
-
-    def build() -> Any:
-        import torch
-        import torchvision
-
-        model = torchvision.models.get_model(name).train()
-        for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = None
-        with torch.no_grad():
-            model(torch.randn(8, 3, 224, 224))
-        return model
-
-    return export(name, build, image())
+    return export(name, partial(torchvision_module, name), image())
 
 
 def pretrained(
@@ -107,12 +109,16 @@ def pretrained(
     return build
 
 
-def text_encoder(repository: str, length: int) -> Path:
+def text_module(repository: str) -> Any:
     def forward(model: Any, *inputs: Any) -> Any:
         return model(**dict(zip(tokens(1), inputs, strict=True))).last_hidden_state
 
+    return pretrained(repository, forward)()
+
+
+def text_encoder(repository: str, length: int) -> Path:
     name = f"{repository.split('/')[1]}-{length}"
-    return export(name, pretrained(repository, forward), tokens(length))
+    return export(name, partial(text_module, repository), tokens(length))
 
 
 def vit() -> Path:
