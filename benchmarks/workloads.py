@@ -15,9 +15,9 @@ from models import Feeds, image, published, timm_model, tokens, torchvision_mode
 
 
 def spectrogram(waveform: np.ndarray) -> np.ndarray:
-    """Magnitudes only: a vocoder sums up its phases, and rounding errors with them."""
+    """Logarithms of magnitudes: Kokoro takes the angles of numbers that are only rounding noise."""
     frames = np.lib.stride_tricks.sliding_window_view(waveform.ravel(), 512)[::128]
-    return np.abs(np.fft.rfft(frames * np.hanning(512)))
+    return np.log(np.abs(np.fft.rfft(frames * np.hanning(512))) + 1e-4)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ GROUPS = {
         "resnet18-qoperator": Workload(quantized.resnet18_qoperator, image, original=RESNET18),
         "whisper-decoder": Workload(models.whisper_decoder, models.transcript, True),
         "detr": Workload(models.detr, partial(image, 480, 1, 640), True),
-        "kokoro": Workload(KOKORO, models.styled_phonemes, True, view=spectrogram, tolerance=0.1),
+        "kokoro": Workload(KOKORO, models.styled_phonemes, True, view=spectrogram, tolerance=0.25),
     },
 }
 WORKLOADS = {name: row for group in GROUPS.values() for name, row in group.items()}

@@ -70,6 +70,12 @@ def _exp(x: PrimExpr) -> PrimExpr:
     return select(vanishes, 0.0, fraction * _two_to(half) * _two_to(whole - half))
 
 
+def exp_of_negative(x: PrimExpr) -> PrimExpr:
+    """For x of at most 0, as in a softmax. It is 0 where it would be subnormal."""
+    whole, fraction = _reduce_exponent(x, EXPONENT_BIAS)
+    return select(x < -87.0, 0.0, fraction * _two_to(whole))
+
+
 def _sigmoid(x: PrimExpr) -> PrimExpr:
     """One factor of 2^n will do: below its range the result is 1, and at its top, infinity, 0."""
     whole, fraction = _reduce_exponent(minimum(maximum(-x, -87.0), 89.0), EXPONENT_BIAS)

@@ -10,13 +10,17 @@ read there each time, which is how it broadcasts.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 
 from tvm.ir.arith import ceil_div, product, proves
-from tvm.ir.intrinsics import function, min_value, reduce_lanes
+from tvm.ir.intrinsics import min_value, reduce_lanes
 from tvm.ir.scalar import PrimExpr, Size, const, maximum, minimum, select, splat
+from tvm.target.math import exp_of_negative
 from tvm.te.tensor import Axis, Computed, Tensor, inline, reads
 from tvm.tir.stmt import Buffer
-from tvm.topi.cpu.epilogue import Epilogue
+from tvm.topi.cpu.epilogue import REGISTERS_PER_CHAIN, Epilogue
+from tvm.topi.cpu.interleave import part
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, MAX_ROWS, PLAIN, Tiling, multiply, store_totals
 from tvm.topi.cpu.transposition import square, streaming_axis
@@ -87,6 +91,7 @@ class _Attention:
     ) -> None:
         """Each pass goes over all rows before the next, so that their long chains overlap."""
         k, lanes, logits = self.k, self.lanes, self.softmax.structure.data
+        together = k.target.registers // REGISTERS_PER_CHAIN
         lowest, by_row = min_value("float32"), k.allocate("float32", [self.height], "by_row")
         with k.range(count, "row") as i:
             peak, row = k.local(splat(lowest, lanes)), at(logits, i)
@@ -100,10 +105,13 @@ class _Attention:
             k.store(by_row, i, reduce_lanes("max", peak.value))
         with k.range(count, "row") as i:
             total, top = k.local(splat(const(0.0), lanes)), k.let(by_row[i])
-            with k.range(ceil_div(self.length, lanes), "vector") as vector:
-                term = k.let(function("exp", scores.vector([i, vector * lanes], lanes) - top))
-                k.store(scores, [i, vector * lanes], term)
-                total.set(total.value + term)
+            vectors = ceil_div(self.length, lanes)
+            for width, first in ((together, 0), (1, vectors // together * together)):
+                with k.range(vectors // width, "vector", start=first) as vector:
+                    place = [i, vector * width * lanes]
+                    terms = k.let(exp_of_negative(scores.vector(place, width * lanes) - top))
+                    k.store(scores, place, terms)
+                    total.set(reduce(add, [*(part(terms, n, lanes) for n in range(width)), total.value]))
             k.store(by_row, i, 1 / reduce_lanes("add", total.value))
         with k.range(count, "row") as i:
             scale, row = k.let(by_row[i]), at(self.weights, i)

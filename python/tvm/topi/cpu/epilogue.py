@@ -18,7 +18,7 @@ from tvm.topi.cpu.tile import store_totals
 from tvm.topi.shape import Transposed
 
 Indices = Sequence[Size]
-INTERLEAVED = 4  # Vectors of a costly epilogue in flight. More would spill with 16 registers.
+REGISTERS_PER_CHAIN = 4  # A costly epilogue works on as many vectors at once as then fit.
 
 
 @attrs.frozen
@@ -121,7 +121,8 @@ class Epilogue:
     ) -> None:
         """As `store_tile`, in a loop."""
         height, width, lanes = tile.height, tile.width, tile.lanes
-        group = min(max(INTERLEAVED * lanes // width, 1), height) if self.is_costly else 1
+        together = self.k.target.registers // REGISTERS_PER_CHAIN
+        group = min(max(together * lanes // width, 1), height) if self.is_costly else 1
         with self.k.range(ceil_div(count, group), "rows") as turn:
             vectors: list[tuple[Indices, PrimExpr]] = []
             for i in range(group):  # The last turn may repeat a row.
