@@ -125,7 +125,10 @@ def read_object(address: int) -> Any:
             raise UnsupportedError("a function cannot leave the virtual machine")
         if tag < 0:
             rank = -tag & 0xFFFF
-            shape, dtype = _words(current, Object.SHAPE, rank), np.dtype(_DTYPE_OF_TAG[tag + rank])
+            shape, dtype = (
+                _words(current, Object.SHAPE, rank),
+                np.dtype(dtype_name(_DTYPE_OF_TAG[tag + rank])),
+            )
             memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(data)
             copies[current] = NDArray(
                 np.frombuffer(memoryview(memory), dtype).reshape(shape).copy()

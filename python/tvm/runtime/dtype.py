@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tvm.error import DTypeError, UnsupportedError
@@ -32,6 +32,8 @@ def dtype_name(dtype: Any) -> str:
     name = _ALIASES.get(name, name)
     if name not in DTYPES:
         raise UnsupportedError(f"the element type {name} is not one of {', '.join(DTYPES)}")
+    if name in NARROW:  # Only then, because loading it takes longer than loading most models.
+        importlib.import_module("ml_dtypes")
     return name
 
 
@@ -40,6 +42,8 @@ def bit_width(dtype: str) -> int:
     """How many bits hold the value."""
     if dtype not in NARROW:
         return 8 * np.dtype(dtype).itemsize
+    import ml_dtypes
+
     return int((ml_dtypes.finfo if "float" in dtype else ml_dtypes.iinfo)(dtype).bits)
 
 
@@ -59,7 +63,7 @@ def widened(values: np.ndarray) -> np.ndarray:
 
 def convert(values: np.ndarray, dtype: str, where: str) -> np.ndarray:
     """`values` as `dtype`, if that changes nothing beyond float rounding."""
-    if values.dtype == dtype:
+    if values.dtype == dtype_name(dtype):
         return values
     if (given := widened(values)).dtype.kind not in "biuf":
         raise DTypeError(dtype, f"{values.dtype} values", where)

@@ -13,7 +13,7 @@ import numpy as np
 from tvm.error import InputError, ShapeError
 from tvm.runtime import system
 from tvm.runtime.abi import PAUSED, Context
-from tvm.runtime.dtype import convert
+from tvm.runtime.dtype import convert, dtype_name
 from tvm.runtime.executable import OBJECT, Executable, TensorInfo, fingerprint
 from tvm.runtime.native import RunContext
 from tvm.runtime.ndarray import as_numpy, empty
@@ -79,7 +79,7 @@ class Port:
             weakref.finalize(block, system.free, address).atexit = False
             self._memory, self.array = np.frombuffer(block, np.uint8), None
         if address and (self.array is None or list(self.array.shape) != shape):
-            size = math.prod(shape) * np.dtype(self.info.dtype).itemsize
+            size = math.prod(shape) * np.dtype(dtype_name(self.info.dtype)).itemsize
             self.array = self._memory[:size].view(self.info.dtype).reshape(shape)
 
     def take(self) -> np.ndarray:

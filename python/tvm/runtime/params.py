@@ -71,7 +71,7 @@ def read_tensor(cursor: Cursor) -> NDArray:
     if (code, bits) not in _DTYPES or lanes != 1 or not 0 <= rank <= MAX_RANK:
         raise ModelError(f"a saved tensor has rank {rank} and type {code}, {bits} bits x {lanes}")
     *shape, length = cursor.numbers(f"<{rank + 1}q")
-    dtype = np.dtype(_DTYPES[code, bits])
+    dtype = np.dtype(dtype_name(_DTYPES[code, bits]))
     is_sane = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 1 << 56
     if not is_sane or length != math.prod(shape) * dtype.itemsize:
         raise ModelError(f"a saved {dtype}{shape} tensor has {length} bytes")

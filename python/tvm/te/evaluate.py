@@ -90,7 +90,10 @@ class _Grid:
                     operands += [factor.squeeze(), axes]
                 varying = [i for i, size in enumerate(self.sizes) if size != 1]
                 if {*operands[1], *operands[3]} == set(varying):
-                    total = np.einsum(*operands, [i for i in varying if i < kept], optimize=True)
+                    is_product = operands[1] != operands[3]  # Only then is BLAS of use.
+                    total = np.einsum(
+                        *operands, [i for i in varying if i < kept], optimize=is_product
+                    )
                     return np.reshape(total, self.sizes[:kept])
         largest = max((self.arrays[each].size for each in tensor.input_tensors), default=0)
         if math.prod(self.sizes) > max(MAX_REDUCTION, largest):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import numpy as np
@@ -18,6 +19,7 @@ from tvm.runtime.abi import ALIGNMENT
 from tvm.te.tensor import Tensor
 
 MAX_CANDIDATES = 64
+MAX_PACKERS = 4  # Threads that compute constants. Each holds a few copies of one weight.
 MAX_BYTES = 1 << 46  # Beyond any machine, and small enough that sums of sizes cannot overflow.
 
 
@@ -104,6 +106,10 @@ class ConstantPool:
     def build(self) -> np.ndarray:
         """Each value is computed only now, straight into its place."""
         block = system.allocate(self._size)
-        for offset, like, value in self._entries.values():
+
+        def fill(offset: int, like: Tensor, value: Callable[[], np.ndarray]) -> None:
             np.ndarray(tuple(map(int, like.shape)), like.dtype, block.data, offset)[...] = value()
+
+        with ThreadPoolExecutor(min(system.thread_count(), MAX_PACKERS)) as threads:
+            list(threads.map(fill, *zip(*self._entries.values(), strict=True)))
         return block
