@@ -27,13 +27,18 @@ _ALIASES = {
 }
 
 
+def _ml_dtypes() -> Any:
+    """Imported only when it is needed, because that takes longer than loading most models."""
+    return importlib.import_module("ml_dtypes")
+
+
 def dtype_name(dtype: Any) -> str:
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     name = _ALIASES.get(name, name)
     if name not in DTYPES:
         raise UnsupportedError(f"the element type {name} is not one of {', '.join(DTYPES)}")
-    if name in NARROW:  # Only then, because loading it takes longer than loading most models.
-        importlib.import_module("ml_dtypes")
+    if name in NARROW:
+        _ml_dtypes()
     return name
 
 
@@ -42,9 +47,7 @@ def bit_width(dtype: str) -> int:
     """How many bits hold the value."""
     if dtype not in NARROW:
         return 8 * np.dtype(dtype).itemsize
-    import ml_dtypes
-
-    return int((ml_dtypes.finfo if "float" in dtype else ml_dtypes.iinfo)(dtype).bits)
+    return int((_ml_dtypes().finfo if "float" in dtype else _ml_dtypes().iinfo)(dtype).bits)
 
 
 def wide_type(dtype: str) -> str:
@@ -75,7 +78,7 @@ def convert(values: np.ndarray, dtype: str, where: str) -> np.ndarray:
     else:
         changed = np.isinf(kept) != np.isinf(given)
         if dtype in NARROW:  # Some have no infinity, and give NaN or their largest number instead.
-            largest = float(ml_dtypes.finfo(dtype).max)
+            largest = float(_ml_dtypes().finfo(dtype).max)
             changed |= (np.isnan(kept) != np.isnan(given)) | (
                 np.isfinite(kept) & (abs(given / 2) > largest)
             )
