@@ -79,6 +79,7 @@ def test_running_does_not_import_the_compiler(package, run_python):
         m.run(x=[[1] * 32])
         layers = {name.split(".")[1] for name in sys.modules if name.startswith("tvm.")}
         assert layers == {"_lazy", "contrib", "error", "runtime"} and "onnx" not in sys.modules
+        assert "ml_dtypes" not in sys.modules
         print(m.get_output(0).numpy().tolist())
     """
     assert_array_equal(json.loads(run_python(script, package)), expected_layer(np.ones((1, 32))))
@@ -156,8 +157,8 @@ def test_a_shared_library_holds_the_package(tmp_path):
     layer().export_library(path := tmp_path / "odd name.SO")
     assert_array_equal(output(instance(load_module(path)), x=rows(9)), expected_layer(rows(9)))
     assert ctypes.CDLL(str(path)).tvm_main
-    path.write_bytes(path.read_bytes()[:5000])
-    assert "cut short" in refusal(path)
+    (cut := tmp_path / "cut.so").write_bytes(path.read_bytes()[:5000])
+    assert "cut short" in refusal(cut)
 
 
 def test_a_shared_library_without_a_linker(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from functools import cache
 from typing import Any
 
@@ -47,7 +48,7 @@ def bit_width(dtype: str) -> int:
     """How many bits hold the value."""
     if dtype not in NARROW:
         return 8 * np.dtype(dtype).itemsize
-    return int((_ml_dtypes().finfo if "float" in dtype else _ml_dtypes().iinfo)(dtype).bits)
+    return int(re.findall(r"\d+", dtype)[0])
 
 
 def wide_type(dtype: str) -> str:
