@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+
 from operator_rows import bools, floats, ints, row
 
 X, Y, EMPTY = floats(3, 4, 19), floats(4, 1, seed=1), floats(2, 0, 3)
@@ -18,6 +19,9 @@ SAME_AS_NUMPY = [
 UNARY = {
     **{name: getattr(np, name) for name in SAME_AS_NUMPY},
     "erf": np.vectorize(math.erf, otypes=["float32"]),
+    "fast_erf": np.vectorize(math.erf, otypes=["float32"]),
+    "fast_exp": np.exp,
+    "fast_tanh": np.tanh,
     "nearbyint": np.rint,
     "round": lambda x: np.trunc(x + np.copysign(np.float32(0.5), x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),

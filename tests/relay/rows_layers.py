@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
 from operator_rows import Fixed, Value, floats, row
 
 X, IMAGE = floats(3, 4, 19), floats(2, 4, 6, 6)
@@ -106,6 +107,7 @@ ROWS = [
     row("nn.leaky_relu", lambda x, alpha: np.where(x < 0, x * alpha, x), X, 0.1),
     row("nn.prelu", lambda x, alpha: np.where(x < 0, x * _channels(alpha, x), x), X, GAMMA),
     row("nn.softmax", _softmax, X),
+    row("nn.fast_softmax", _softmax, X),
     row("nn.softmax", _softmax, floats(0, 3)),
     row("nn.log_softmax", lambda x, axis: np.log(_softmax(x, axis)), X, 1),
     row("nn.batch_norm", _batch_norm, IMAGE, GAMMA, BETA, -BETA, abs(GAMMA)),

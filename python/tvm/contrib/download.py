@@ -20,7 +20,7 @@ def _fetch(url: str, path: Path) -> None:
     with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as source, replacing(path) as file:
         shutil.copyfileobj(source, file)
         if file.tell() < int(source.headers.get("Content-Length") or 0):
-            raise ConnectionError(f"it ended after {file.tell()} bytes")
+            raise http.client.HTTPException(f"it ended after {file.tell()} bytes")
 
 
 def download(

@@ -1,7 +1,7 @@
 """What every IR shares: scalar expressions and their algebra, types, modules and passes."""
 
 from tvm._lazy import lazy_names
-from tvm.ir import instrument, op, transform
+from tvm.ir import container, expr, instrument, op, tensor_type, transform
 from tvm.ir.base import (
     Attrs,
     Node,
@@ -13,6 +13,7 @@ from tvm.ir.base import (
     structural_hash,
 )
 from tvm.ir.base import Attrs as DictAttrs
+from tvm.ir.container import Array, Map
 from tvm.ir.module import IRModule
 from tvm.ir.scalar import PrimExpr
 from tvm.ir.type import (
@@ -34,6 +35,7 @@ __getattr__ = lazy_names(
     {
         "Constructor": "tvm.relay.adt:Constructor",
         "GlobalVar": "tvm.relay.expr:GlobalVar",
+        "register_op_attr": "tvm.relay.op.op:register_op_attr",
         "Op": "tvm.relay.op.registry:Op",
         "load_json": "tvm.relay.formats.nodes:load_json",
         "save_json": "tvm.relay.formats.nodes:save_json",

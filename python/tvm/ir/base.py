@@ -112,6 +112,8 @@ def _freeze(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(map(_freeze, value))
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return Attrs(value)
     if isinstance(value, scalar.Const):
         value = value.value
     if type(value) is int:
@@ -124,6 +126,8 @@ def _key(value: Any) -> Hashable:
     """Tells apart what Python's equality does not: 1 and 1.0, 0.0 and -0.0."""
     if isinstance(value, tuple):
         return tuple(map(_key, value))
+    if isinstance(value, Attrs):
+        return value.key
     return repr(value) if isinstance(value, float | str) else value
 
 

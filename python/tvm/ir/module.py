@@ -105,6 +105,12 @@ class IRModule(Node):
         header = self.get_global_type_var(name)
         return (header, *self[header].constructors)
 
+    def functions_items(self) -> list[tuple[Any, Any]]:
+        return sorted(self.functions.items(), key=lambda item: item[0].name_hint)
+
+    def get_attr(self, key: str) -> Any:
+        return self.attrs.get(key)
+
     def with_attr(self, key: str, value: Any) -> IRModule:
         return IRModule(self._functions, self.type_definitions, {**self.attrs, key: value})
 
@@ -133,7 +139,7 @@ class IRModule(Node):
         """Functions never change, so copies share them."""
         return self.with_functions(self._functions)
 
-    __deepcopy__ = __copy__
+    clone = __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return get_global_func("node.LoadJSON"), (get_global_func("node.SaveJSON")(self),)

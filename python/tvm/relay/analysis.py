@@ -64,7 +64,9 @@ def types_in(root: Expr | Type) -> list[Type]:
     """The types that are written in it, and their parts."""
     written: list[Any] = [root] if isinstance(root, Type) else []
     for node in () if isinstance(root, Type) else every_node(root):
-        written += [getattr(node, name, None) for name in ("type_annotation", "ret_type")]
+        written += [
+            getattr(node, name, None) for name in ("type_annotation", "ret_type", "declared")
+        ]
         written += [*getattr(node, "type_params", ()), *getattr(node, "type_args", ())]
     return list(dependency_order(list(filter(None, written)), lambda t: (*t.binders, *t.parts)))
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from weakref import WeakValueDictionary
 
 import attrs
 import numpy as np
@@ -54,25 +55,31 @@ GRAPH_PASSES = [
 BUILD_LEVELS = {"SimplifyExpr": 1}
 FULL_LEVEL = 2
 REQUIRED_PASSES = ("DefuseOps", "LowerControlFlow", "SymbolicShapes", "FuseOps")
+# Programs bind weights, run passes that fold them away, and then pass them to `build` as well.
+_bound_before: WeakValueDictionary[tuple[str, int], np.ndarray] = WeakValueDictionary()
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
-    """Replace parameters by constants."""
+    """Replace parameters by constants. An array that has been bound before may be passed again."""
     by_name = {param.name_hint: param for param in func.params}
     counts = Counter(param.name_hint for param in func.params)
     binds: dict[Var, Expr] = {}
     for name, value in params.items():
+        array = as_numpy(value)
         if name not in by_name:
+            if _bound_before.get((name, id(array))) is array:
+                continue
             raise InputError(f'unknown parameter "{name}"; the function has: {", ".join(by_name)}')
         if counts[name] > 1:
             raise ModelError(f'two parameters have the name "{name}"')
-        param, array, where = by_name[name], as_numpy(value), f'parameter "{name}"'
+        param, where = by_name[name], f'parameter "{name}"'
         declared = param.type_annotation
         if not isinstance(declared, TensorType | None):
             raise DTypeError(str(declared), "a tensor", where)
         binds[param] = bound = Constant(convert(array, param.dtype, where) if declared else array)
         if declared and not compatible(declared, bound.checked_type):
             raise ShapeError(str(declared), str(bound.checked_type), where)
+        _bound_before[name, id(array)] = array
     return bind(func, binds)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from tvm._lazy import lazy_names
 from tvm.error import DTypeError
 from tvm.ir.base import Attrs, Binder, Node, Span
 from tvm.ir.module import GlobalName
@@ -19,6 +20,9 @@ from tvm.runtime.ndarray import NDArray
 if TYPE_CHECKING:
     from tvm.relay.op.registry import Op
 
+__getattr__ = lazy_names(
+    __name__, {"bind": "tvm.relay.analysis:bind_closed", "RelayExpr": "tvm.relay.expr:Expr"}
+)
 _current_span: ContextVar[Span | None] = ContextVar("span", default=None)
 
 
@@ -290,8 +294,15 @@ class Function(Expr):
         params = self.params if params is None else params
         return Function(params, body, self.ret_type, self.type_params, self.attrs, self.span)
 
-    def with_attr(self, key: str, value: Any) -> Function:
-        changed = {**self.attrs, key: value}
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Function:
+        return self._with_attrs({**self.attrs, **({key: value} if isinstance(key, str) else key)})
+
+    with_attrs = with_attr
+
+    def without_attr(self, key: str) -> Function:
+        return self._with_attrs({name: value for name, value in self.attrs.items() if name != key})
+
+    def _with_attrs(self, changed: Mapping[str, Any]) -> Function:
         return Function(self.params, self.body, self.ret_type, self.type_params, changed, self.span)
 
     def reference(self, name: str) -> GlobalVar:
@@ -409,6 +420,12 @@ class TupleWrapper(Sequence[Expr]):
 
     def as_function(self) -> Function:
         return self.tuple_value.as_function()
+
+    def astext(self) -> str:
+        return self.tuple_value.astext()
+
+    def __repr__(self) -> str:
+        return f"TupleWrapper({self.tuple_value!r}, {self.size})"
 
     def __getitem__(self, index: Any) -> Any:
         return TupleGetItem(self.tuple_value, range(self.size)[index])

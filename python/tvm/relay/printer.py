@@ -18,7 +18,7 @@ from tvm.ir.base import Nested, dependency_order, run_nested
 from tvm.ir.module import IRModule
 from tvm.relay import adt
 from tvm.relay import expr as forms
-from tvm.relay.analysis import inner_nodes
+from tvm.relay.analysis import free_type_vars, inner_nodes
 from tvm.relay.command import Command
 from tvm.relay.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Var, is_primitive
 from tvm.relay.formats import scanner
@@ -214,7 +214,9 @@ class _Printer:
 
     def function(self, function: Function, head: str, scope: Scope | None = None) -> Nested[None]:
         is_typed = function.known_type is not None
-        generic = self.values.generic(function.type_params)
+        is_saved = head.startswith("def") and self.values.has_metadata
+        free = free_type_vars(function) if is_saved else []  # Lowering leaves some.
+        generic = self.values.generic([*function.type_params, *free])
         shown = {
             name: value
             for name, value in function.attrs.items()
@@ -356,7 +358,7 @@ def module_text(mod: IRModule, has_header: bool, has_metadata: bool, annotate: A
     values, count = _Values(has_metadata), 0
     parts = list(map(values.data_type, mod.type_definitions.values()))
     for key, function in mod.functions.items():
-        name = key.name_hint
+        name = getattr(key, "name_hint", key)
         if not isinstance(function, Function):
             parts.append(function.definition(name, annotate))
             continue

@@ -44,6 +44,9 @@ def blaming(where: str) -> Iterator[None]:
         if not vars(error).get("where"):
             error.args, vars(error)["where"] = (f"{where}: {error}",), where
         raise
+    except Exception as error:
+        error.add_note(where)
+        raise
 
 
 def flatten(value: Any) -> list[Any]:

@@ -155,7 +155,7 @@ class TupleGetItemPattern(DFPattern):
     """An `index` of None or -1 stands for any."""
 
     tuple: DFPattern = attrs.field(converter=_one)
-    index: int = attrs.field(default=-1, converter=attrs.converters.default_if_none(-1))
+    index: int = attrs.field(default=-1, converter=lambda index: -1 if index is None else index)
 
 
 @attrs.frozen(eq=False, slots=False)

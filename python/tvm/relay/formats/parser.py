@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tvm.error import DiagnosticError, TVMError
+from tvm.error import DiagnosticError, ModelError, TVMError
 from tvm.ir.base import Nested, SourceName, Span, run_nested
 from tvm.ir.module import IRModule
 from tvm.ir.type import GlobalTypeVar, IncompleteType, Type
@@ -186,7 +186,7 @@ class _Parser(Scanner):
         if number := self.match(NUMBER):
             return self._make(start, lambda: Constant(scanner.literal_array(number)))
         if self.sees("{"):
-            return (yield self._block())  # type: ignore[no-any-return]
+            return (yield from self._block())
         if self.accept("("):
             fields: list[Expr] = []
             for _ in self.each(")"):
@@ -203,7 +203,8 @@ class _Parser(Scanner):
         if word in self.constructors:
             return self.constructors[word]
         special = {"fn": self._function, "if": self._if, "match": self._match}.get(word)
-        return (yield special(start) if special else self._call(start, word))  # type: ignore[no-any-return]
+        result: Expr = yield special(start) if special else self._call(start, word)
+        return result
 
     def _call(self, start: int, name: str) -> Nested[Expr]:
         if name in _COMMANDS and self.accept("["):
@@ -307,7 +308,9 @@ class _Parser(Scanner):
             if name not in self.mod:
                 self.fail(f"there is no function @{name}", position)
         for name, position in self.data_types.items():
-            if GlobalTypeVar(name) not in self.mod.type_definitions:
+            # Lowering keeps the names of data types, and drops their definitions.
+            is_known = GlobalTypeVar(name) in self.mod.type_definitions
+            if not is_known and not self.mod.attrs.get("is_lowered"):
                 self.fail(f"there is no type {name}", position)
         return self.mod
 
@@ -339,7 +342,14 @@ def parse(
     init_meta_table: Mapping[str, Any] | None = None,
 ) -> IRModule:
     """The module in `source`, added to a copy of `init_module`, with its types inferred."""
-    return with_result_types(_parser(source, source_name, init_module, init_meta_table).module())
+    mod = _parser(source, source_name, init_module, init_meta_table).module()
+    try:
+        return with_result_types(mod)
+    except TVMError:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        where = getattr(error, "__notes__", [source_name])[0]
+        raise ModelError(f"{where}: an attribute or an argument does not fit ({error})") from error
 
 
 def fromtext(source: str, source_name: str = "from_string") -> IRModule:

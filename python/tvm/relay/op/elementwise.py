@@ -11,12 +11,16 @@ from tvm.relay.op.registry import Op, OpPattern, operator, register_op
 
 
 def _unary(name: str) -> Callable[[Expr], Expr]:
-    op = register_op(Op(name, partial(topi.elementwise.unary, name), OpPattern.ELEMWISE))
+    op = register_op(
+        Op(name, partial(topi.elementwise.unary, name), OpPattern.ELEMWISE, num_inputs=1)
+    )
     return lambda data: Call(op, [data])
 
 
 def _binary(name: str) -> Callable[[Expr, Expr], Expr]:
-    op = register_op(Op(name, partial(topi.elementwise.binary, name), OpPattern.BROADCAST))
+    op = register_op(
+        Op(name, partial(topi.elementwise.binary, name), OpPattern.BROADCAST, num_inputs=2)
+    )
     return lambda lhs, rhs: Call(op, [lhs, rhs])
 
 

@@ -70,7 +70,7 @@ def convolution(
     """`conv2d` in short."""
     sizes = {"channels": channels, "kernel_size": kernel, "strides": stride, "padding": padding}
     layouts = {"data_layout": layout, "kernel_layout": conv_kernel_layout(layout, groups > 1)}
-    return conv2d(data, name=name, groups=groups, **sizes | layouts)
+    return conv2d(data, None, name=name, groups=groups, **sizes | layouts)
 
 
 def biased(data: Expr, name: str) -> Expr:

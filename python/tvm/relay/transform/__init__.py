@@ -40,7 +40,7 @@ from tvm.relay.transform.parallel import (
     CombineParallelDense,
 )
 from tvm.relay.transform.quantization import UseIntegerKernels
-from tvm.relay.transform.scales import FoldScaleAxis
+from tvm.relay.transform.scales import FoldScaleAxis, ForwardFoldScaleAxis
 from tvm.relay.transform.scales import FoldScaleAxis as BackwardFoldScaleAxis
 from tvm.relay.transform.shapes import DynamicToStatic, SymbolicShapes
 from tvm.relay.transform.simplify import SimplifyExpr

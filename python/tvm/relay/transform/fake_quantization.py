@@ -68,8 +68,8 @@ class _Affine:
         is_same = np.array_equal(scale, self.scale) and np.array_equal(zero, self.zero)
         if is_same and dtype == self.data.dtype:
             return new
-        parameters: Any = (*self.parameters, *new.parameters)
-        return new.holding(qnn.requantize(self.data, *parameters, new.axis, out_dtype=dtype))  # type: ignore[call-arg]
+        parameters = (*self.parameters, *new.parameters)
+        return new.holding(qnn.requantize(self.data, *parameters, new.axis, out_dtype=dtype))
 
 
 _ZERO = np.array(0, "int32")
@@ -217,8 +217,8 @@ def _concatenate(call: Call, args: Sequence[Any], end: _Affine | None) -> _Affin
     _need(isinstance(args[0], list))
     end, parts = _whole(end), [_whole(part) for part in args[0]]
     parts = [x if x.data.dtype == end.data.dtype else _like(x, end) for x in parts]
-    columns: Any = zip(*((x.data, *x.parameters) for x in parts), strict=True)
-    return end.holding(qnn.concatenate(*columns, *end.parameters, axis=call.attrs.axis))  # type: ignore[misc]
+    tensors, scales, zeros = zip(*((x.data, *x.parameters) for x in parts), strict=True)
+    return end.holding(qnn.concatenate(tensors, scales, zeros, *end.parameters, call.attrs.axis))
 
 
 @_on("nn.avg_pool1d", "nn.avg_pool2d", "nn.avg_pool3d", "nn.global_avg_pool2d", "mean")

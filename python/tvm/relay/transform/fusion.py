@@ -87,14 +87,13 @@ def _is_immediate(node: Expr) -> bool:
 
 
 def _is_plain_convolution(node: Expr) -> bool:
-    """Whether it is 2-D, channels-last and in float32, with fixed sizes above zero."""
+    """Whether it is 2-D, channels-last and in float32, on images of a fixed size above zero."""
     if not isinstance(node, Call) or node.name != "nn.conv2d":
         return False
     layouts = {node.attrs.data_layout, node.attrs.out_layout or "NHWC"}
-    kinds = [tensor.checked_type for tensor in (node, *node.args)]
-    return layouts == {"NHWC"} and all(
-        t.is_static and t.dtype == "float32" and all(t.shape) for t in kinds
-    )
+    sizes = (*node.shape[1:], *node.args[0].shape[1:], *node.args[1].shape)
+    is_fixed = all(isinstance(size, int) and size for size in sizes) and _is_matrices(node)
+    return layouts == {"NHWC"} and is_fixed and {t.dtype for t in (node, *node.args)} == {"float32"}
 
 
 def _is_matrices(node: Expr) -> bool:
@@ -115,7 +114,8 @@ def _filter_shape(convolution: Expr) -> list[int]:
 
 class _Grouping:
     def __init__(self, root: Expr, is_enabled: bool) -> None:
-        every = list(post_order(root))
+        asked = PassContext.current().config.get("relay.FuseOps.max_depth", MAX_GROUP)
+        every, self.limit = list(post_order(root)), min(int(asked), MAX_GROUP)
         computed = filter(_is_fusable, every)
         self.nodes = [node for node in computed if not isinstance(node.checked_type, TupleType)]
         self.position: dict[Expr, int] = {
@@ -165,7 +165,7 @@ class _Grouping:
         members, kept = [anchor], 1
         waiting: list[int] = []
         while (
-            len(members) < MAX_GROUP
+            len(members) < self.limit
             and members[-1] not in self.results
             and _pattern(anchor) < OpPattern.OPAQUE
         ):
@@ -268,7 +268,7 @@ class _Grouping:
                 is_read_once
                 and is_worthwhile
                 and _pattern(group) < OpPattern.OPAQUE
-                and len(self.members[group]) < MAX_GROUP
+                and len(self.members[group]) < self.limit
             ):
                 self.exit[node] = group
                 self.members[group].append(node)

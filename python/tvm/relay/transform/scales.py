@@ -9,7 +9,7 @@ from tvm.relay.expr import Call, Constant, Expr
 from tvm.relay.transform.base import Rules, Uses, graph_pass
 from tvm.relay.transform.simplify import CONVOLUTIONS
 
-rules = Rules()
+rules, forward_rules = Rules(), Rules()
 
 
 def _channel_axes(call: Call) -> tuple[int, int] | None:
@@ -73,6 +73,33 @@ def shift_into_bias(call: Call, uses: Uses) -> Expr | None:
             if is_bias and is_aligned and uses[inner] <= 1:
                 return data + Constant(bias + shift)
     return None
+
+
+@forward_rules.on(*CONVOLUTIONS, "nn.dense")
+def scale_into_next_weights(call: Call, uses: Uses) -> Expr | None:
+    """A scale above zero passes through ReLU."""
+    (source, weights), attrs = call.args, call.attrs
+    is_rectified = isinstance(source, Call) and source.name == "nn.relu" and uses[source] <= 1
+    product = source.children[0] if is_rectified else source
+    match product, weights:
+        case Call("multiply", (data, Constant(scale))), Constant(weight):
+            layout, kernel = attrs.get("data_layout", "C"), attrs.get("kernel_layout", "OI")
+        case _:
+            return None
+    axis, depth = layout.index("C") - len(layout), weight.shape[kernel.index("I")]
+    fits = scale.size == 1 or (scale.ndim >= -axis and scale.size == scale.shape[axis] == depth)
+    fits &= data.checked_type == source.checked_type and weight.dtype == scale.dtype == "float32"
+    sizes = scale if is_rectified else abs(scale)
+    if not fits or uses[product] > 1 or not ((sizes > 1e-12) & (sizes < 1e12)).all():
+        return None
+    folded = _product(weight, scale.reshape(-1, *[1] * (len(kernel) - 1 - kernel.index("I"))))
+    data = source.with_children([data]) if is_rectified else data
+    return None if folded is None else call.with_attrs([data, folded])
+
+
+def ForwardFoldScaleAxis() -> Pass:
+    """Into the weights after the scale. A build has no use for it: such a scale fuses."""
+    return graph_pass("ForwardFoldScaleAxis", 3, forward_rules.apply)
 
 
 def FoldScaleAxis() -> Pass:
