@@ -117,7 +117,8 @@ def test_expansion_and_depthwise_are_one_kernel(name, data, wide, taps, stride, 
     x, bias = normal(rng, *data), normal(rng, wide, 1, 1)
     first, second = normal(rng, wide, data[1], 1, 1), normal(rng, wide, 1, taps, taps)
     options = {"strides": stride, "padding": taps // 2, "groups": wide}
-    y = activation(relay.nn.conv2d(variable("x", x), relay.const(first)) + relay.const(bias))
+    images = variable("x", x, unknown=[0] * (len(x) > 1))
+    y = activation(relay.nn.conv2d(images, relay.const(first)) + relay.const(bias))
     lib = build(activation(relay.nn.conv2d(y, relay.const(second), **options)), name)
     expected = activation(convolve(activation(convolve(x, first) + bias), second, **options))
     assert_close(run(lib, x=x), expected)
@@ -149,3 +150,16 @@ def test_transforms_compute_a_correlation(taps, stride):
         data, weight = rng.standard_normal(t.inputs), rng.standard_normal(taps)
         actual = t.result @ ((t.weight @ weight) * (t.data @ data))
         np.testing.assert_allclose(actual, np.correlate(data, weight)[::stride], atol=1e-12)
+
+
+@pytest.mark.parametrize("unknown", [(), (0, 2, 3)], ids=["fixed", "unknown"])
+def test_a_spelled_out_group_norm_stays_channels_last(unknown):
+    rng = np.random.default_rng(0)
+    x, w, gamma, beta = (normal(rng, *s) for s in ((2, 8, 9, 11), (20, 8, 1, 1), (5,), (5,)))
+    y = relay.nn.conv2d(variable("x", x, unknown), relay.const(w))
+    rows = relay.nn.instance_norm(relay.reshape(y, [0, 5, -1]), *map(relay.const, (gamma, beta)))
+    lib = build(relay.reshape(rows, relay.shape_of(y)))
+    assert any(name.startswith("tvmgen_group_norm") for name in kernels(lib))
+    groups = convolve(x, w).reshape(2, 5, -1)
+    standard = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2)[..., None] + 1e-5)
+    assert_close(run(lib, x=x), (standard * gamma[:, None] + beta[:, None]).reshape(2, 20, 9, 11))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
 import attrs
@@ -58,13 +58,30 @@ def log_softmax(data: Tensor, axis: int) -> Tensor:
     return apply(lambda x, top, log: (x - top - log).astype(data.dtype), data, peak, logarithm)
 
 
-def _standardize(data: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+def _standardize(data: Tensor, mean: Callable[[Tensor], Tensor], epsilon: float) -> Tensor:
     """Two passes, because E[x^2] - E[x]^2 cancels when the mean is large."""
     require_float(data)
-    center = average(data, axes)
-    spread = average(squared_deviations(data, center), axes)
+    center = mean(data)
+    spread = mean(squared_deviations(data, center))
     scale = apply(lambda v: 1 / function("sqrt", v + epsilon), spread)
     return apply(lambda x, m, s: ((x - m) * s).astype(data.dtype), data, center, scale)
+
+
+def _channel_means(data: Tensor, axis: int) -> Tensor:
+    """Of each sample. Row by row first, which gives threads something to share in any layout."""
+    others = [i for i in range(1, data.ndim) if i != axis]
+    return average(average(data, others[1:]), others[:1])
+
+
+def _group_means(data: Tensor, axis: int, groups: int) -> Tensor:
+    """For each channel, the mean of its group."""
+    means, size = _channel_means(data, axis), data.shape[axis] // groups
+    grouped = average(view(means, replaced(means.shape, axis, groups, size)), [axis + 1])
+    once = te.reduce_axis((0, 1))  # A sum is stored, so no element has to divide to find its group.
+    return compute(
+        means.shape,
+        lambda *i: te.reduce("add", grouped[replaced(i, axis, i[axis] // size, once)], once),
+    )
 
 
 def _affine(
@@ -78,15 +95,15 @@ def _affine(
 def layer_norm(
     data: Tensor, gamma: Tensor, beta: Tensor, axis: int, epsilon: float, center: bool, scale: bool
 ) -> Tensor:
-    standard = _standardize(data, [normalize_axis(axis, data.ndim)], epsilon)
+    standard = _standardize(data, partial(average, axes=[normalize_axis(axis, data.ndim)]), epsilon)
     return _affine(standard, gamma, beta, axis, center, scale)
 
 
 def instance_norm(
     data: Tensor, gamma: Tensor, beta: Tensor, axis: int, epsilon: float, center: bool, scale: bool
 ) -> Tensor:
-    others = [i for i in range(1, data.ndim) if i != normalize_axis(axis, data.ndim)]
-    return _affine(_standardize(data, others, epsilon), gamma, beta, axis, center, scale)
+    means = partial(_channel_means, axis=normalize_axis(axis, data.ndim))
+    return _affine(_standardize(data, means, epsilon), gamma, beta, axis, center, scale)
 
 
 def group_norm(
@@ -104,9 +121,8 @@ def group_norm(
     require(
         num_groups > 0 and channels % num_groups == 0, "channels in {} groups", num_groups, got=data
     )
-    grouped = view(data, replaced(data.shape, axis, num_groups, channels // num_groups))
-    standard = _standardize(grouped, [i for i in range(1, grouped.ndim) if i != axis], epsilon)
-    return _affine(view(standard, data.shape), gamma, beta, axis, center, scale)
+    standard = _standardize(data, partial(_group_means, axis=axis, groups=num_groups), epsilon)
+    return _affine(standard, gamma, beta, axis, center, scale)
 
 
 def batch_norm(

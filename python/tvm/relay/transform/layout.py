@@ -32,6 +32,7 @@ _WITH_AXIS = {
     "nn.lrn",
     "nn.layer_norm",
     "nn.instance_norm",
+    "nn.group_norm",
 }
 _REDUCTIONS = {"sum", "prod", "max", "min", "mean", "variance"}
 

@@ -140,6 +140,23 @@ def crop_after_transposed_convolution(call: Call, _: Uses) -> Expr | None:
     return op.nn.pad(whole, [crops.get(letter, (0, 0)) for letter in layout])
 
 
+@rules.on("reshape")
+def find_group_norm(call: Call, _: Uses) -> Expr | None:
+    """PyTorch's exporters write it as an instance norm of the image with one row for each group."""
+    match call.args[0]:
+        case Call("nn.instance_norm", (Call("reshape", (data,)) as rows, *vectors), attrs) if (
+            rows.ndim > 2
+        ):
+            (samples, groups), channels = rows.shape[:2], (*data.shape, None, None)[1]
+            is_grouping = isinstance(groups, int) and isinstance(channels, int) and groups > 0
+            if not is_grouping or channels % groups or attrs.axis != 1 or not is_exact(call):
+                return None
+            if data.shape == call.shape and samples == data.shape[0] and channels > 0:
+                gamma, beta = (op.repeat(each, channels // groups, 0) for each in vectors)
+                return op.nn.group_norm(data, gamma, beta, groups, **attrs)
+    return None
+
+
 def _last_axis_mean(expr: Expr) -> Expr | None:
     match expr:
         case Call("mean", (data,), attrs) if attrs.keepdims and not attrs.exclude:

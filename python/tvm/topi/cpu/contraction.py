@@ -19,15 +19,17 @@ from tvm.topi.cpu.epilogue import Epilogue, Rows
 from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, PLAIN, Prefetch, Tiling, multiply, store_totals
+from tvm.topi.cpu.transposition import streaming_axis
 from tvm.topi.elementwise import broadcast_indices, cast
 from tvm.topi.matmul import MatrixProduct
-from tvm.topi.shape import view
+from tvm.topi.shape import transpose, view
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
 
 Indices = Sequence[Size]
 Share = tuple[Size, Size]  # Given (i, n), a tile prefetches part i of n of the next panel.
 PANELS_IN_CACHE = 5
+FEW_CHANNELS = 5  # Too few to transpose by vectors.
 TASKS_PER_CORE, COARSE_TASKS_PER_CORE = 6, 32
 # Tiles in a block. With fewer, rereading B costs more than reading A from beyond level 2.
 MIN_BLOCK, MAX_BLOCK = 12, 32
@@ -334,6 +336,14 @@ def _rows(k: Kernel, a: Tensor, arithmetic: Arithmetic, linear_axes: int = 1) ->
     return Strided.of(Buffer(memory.data, a.dtype, padded.shape))
 
 
+def _planes(k: Kernel, image: Tensor) -> Strided:
+    """Channel by channel, as it lies. A tile reads single elements, so it needs no other order."""
+    planes = k.strided(
+        transpose(image, [0, image.ndim - 1, *range(1, image.ndim - 1)]), image.ndim - 1
+    )
+    return Strided(planes.memory, lambda i: planes.position([i[0], i[-1], *i[1:-1]]))
+
+
 def matrix_problem(k: Kernel, operands: MatrixProduct, shape: Shape) -> Problem:
     """When all of A meets the same matrix, its leading axes are just more rows."""
     b, leading = operands.b, shape[:-1]
@@ -357,7 +367,14 @@ def convolution_problem(k: Kernel, conv: Convolution, shape: Shape) -> Problem:
     if conv.groups != 1 and not same(depth % arithmetic.group, 0):
         # A group's last step reads on into the next, where it meets weights of zero.
         image = pad_constant(image, [*[(0, 0)] * (image.ndim - 1), (0, -depth % arithmetic.group)])
-    data = _rows(k, image, arithmetic, linear_axes=len(conv.window) + 1)
+    if (
+        arithmetic.group == 1
+        and proves(image.shape[-1] < FEW_CHANNELS)
+        and streaming_axis(k, image)
+    ):
+        data = _planes(k, cast(image, arithmetic.a_dtype))
+    else:
+        data = _rows(k, image, arithmetic, linear_axes=len(conv.window) + 1)
     columns = simplify(outputs // conv.groups)
     b = compute(
         [conv.groups, *taps, depth, columns],

@@ -23,15 +23,17 @@ from tvm.topi.cpu.tile import FLOAT_BYTES, Tiling
 
 
 def expand_then_filter(k: Kernel, wide: Computed, conv: Convolution, epilogue: Epilogue) -> None:
-    """`conv` is depthwise, and its data follows elementwise from `wide`. All sizes are fixed."""
-    images, height, width, channels = map(estimate, wide.shape)
+    """`conv` is depthwise, on data that follows elementwise from `wide`. Only the batch varies."""
+    images, (height, width, channels) = wide.shape[0], map(int, wide.shape[1:])
     vertical, output_rows = conv.window[0], estimate(epilogue.anchor.shape[1])
     problem = convolution_problem(k, wide.structure, wide.shape)
     lanes = k.target.vector_bytes // FLOAT_BYTES
     # The band's input and its panel of the wide image share a third of the cache.
     row_bytes = width * (estimate(product(problem.depth)) + 2 * lanes) * FLOAT_BYTES
     bands = math.ceil(height * row_bytes / (k.target.cache_bytes / 3))
-    bands += -bands * images % min(k.target.num_cores, 2)  # More threads divide the panels.
+    bands += (
+        -bands * estimate(images) % min(k.target.num_cores, 2)
+    )  # More threads divide the panels.
     rows = math.ceil(output_rows / bands)
     needed = min((rows - 1) * vertical.stride + estimate(vertical.span), height)
     tiling = Tiling.choose(needed * width, channels, k.target, lanes)
