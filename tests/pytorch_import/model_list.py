@@ -19,6 +19,7 @@ from torch_models import ROUTES, arrays, build, capture, imported, randn, throug
 from torchvision.models import detection
 
 TOLERANCE = 1e-4
+QUANTIZED_TOLERANCE = 0.05  # One tie that rounds the other way spreads through later layers.
 FAMILIES = (
     *("alexnet", "convnext_tiny", "densenet121", "efficientnet_b0", "efficientnet_v2_s"),
     *("googlenet", "inception_v3", "maxvit_t", "mnasnet0_5", "mobilenet_v2", "mobilenet_v3_small"),
@@ -182,8 +183,9 @@ def main():
     for name in args.names or MODELS:
         torch.manual_seed(0)
         model, inputs = MODELS[name]()
-        # One tie that rounds the other way spreads through the layers after it.
-        routes, tolerance = (["trace"], 0.05) if "quantized" in name else (args.routes, TOLERANCE)
+        routes, tolerance = (
+            (["trace"], QUANTIZED_TOLERANCE) if "quantized" in name else (args.routes, TOLERANCE)
+        )
         for route in routes:
             start = time.perf_counter()
             try:

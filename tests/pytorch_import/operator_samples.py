@@ -20,9 +20,8 @@ import numpy as np
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
-from torch_models import Wrapped, arrays, build
+from torch_models import Wrapped, arrays, build, capture, imported
 
-from tvm import relay
 from tvm.error import UnsupportedError
 
 OPERATORS = {each.full_name: each for each in op_db}
@@ -74,18 +73,18 @@ def compare(name, actual, expected):
             np.testing.assert_allclose(ours, theirs, tolerance, tolerance)
 
 
-def outcome(name, dtype, most=0):
+def outcome(name, dtype, most=0, route="export", dynamic=False):
     """Gives "passed", "refused", "wrong" or "not exported", and a note."""
     verdict = "not exported", ""
     for sample in samples(name, dtype, most):
         model, inputs = as_model(name, sample)
         try:
             expected = model(*(x.clone() for x in inputs))
-            program = torch.export.export(model, tuple(x.clone() for x in inputs))
+            program = capture(route, model, inputs, dynamic)
         except Exception:
             continue
         try:
-            actual = build(*relay.frontend.from_pytorch(program))(*inputs)
+            actual = build(*imported(program, inputs, dynamic))(*inputs)
             if name in ANY_OF_EQUALS and sample.input.ndim:
                 actual[1], expected = picked(sample, actual[1]), [expected[0]] * 2
             compare(name, actual, arrays(expected))
@@ -93,7 +92,7 @@ def outcome(name, dtype, most=0):
             verdict = "refused", " ".join(str(error).split("\n")[1:2]).strip() or str(error)
         except Exception as error:
             try:
-                program.module()(*inputs)
+                (program.module() if route == "export" else program)(*inputs)
             except RuntimeError:  # The program breaks an assertion of its own.
                 continue
             return "wrong", f"{sample.summary()}: {type(error).__name__}: {error}"
@@ -102,10 +101,10 @@ def outcome(name, dtype, most=0):
     return verdict
 
 
-def quietly(dtype, most, name):
+def quietly(name, **options):
     logging.disable(logging.CRITICAL)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-        return outcome(name, dtype, most)
+        return outcome(name, **options)
 
 
 def main():
@@ -113,13 +112,16 @@ def main():
     parser.add_argument("names", nargs="*", help="operators, as OpInfo names them; default all")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "int64"])
     parser.add_argument("--samples", type=int, default=0, help="for each operator; default all")
+    parser.add_argument("--route", choices=["export", "trace"], default="export")
+    parser.add_argument("--dynamic", action="store_true", help="leave every size open")
     parser.add_argument("--jobs", type=int, default=1)
     args, failures = parser.parse_args(), []
     for dtype in (getattr(torch, name) for name in args.dtypes):
         names = [n for n in args.names or OPERATORS if OPERATORS[n].supports_dtype(dtype, "cpu")]
         totals = collections.Counter()
         with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("fork")) as pool:
-            outcomes = pool.map(partial(quietly, dtype, args.samples), names)
+            options = {"most": args.samples, "route": args.route, "dynamic": args.dynamic}
+            outcomes = pool.map(partial(quietly, dtype=dtype, **options), names)
             for name, (verdict, note) in zip(names, outcomes, strict=True):
                 totals[verdict] += 1
                 if verdict != "passed":

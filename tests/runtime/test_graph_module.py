@@ -59,6 +59,25 @@ def test_awkward_input_names(names):
         assert_array_equal(output(module), A - B)
 
 
+def test_a_zero_copy_input_is_read_where_it_is_and_never_written():
+    module, a, ones = instance(difference()), np.zeros(3, "float32"), np.ones(3, "float32")
+    module.set_input_zero_copy("a", a)
+    a += 5
+    assert_array_equal(output(module, b=ones), [4, 4, 4])
+    assert_array_equal(output(module, a=ones), [0, 0, 0])
+    assert_array_equal(a, [5, 5, 5])
+    for unfit in (np.zeros(6, "float32")[::2], np.zeros(3), np.zeros(4, "float32")):
+        with pytest.raises(ShapeError, match="contiguous float32"):
+            module.set_input_zero_copy("a", unfit)
+
+
+@pytest.mark.parametrize("count", [3, 3000])
+def test_a_call_hands_over_its_outputs(count):
+    module, inputs = instance(layer()), [rows(count, 1), rows(2 * count, 2)[::2], rows(1, 3)]
+    for (result,), x in zip([module.call(x) for x in inputs], inputs, strict=True):
+        assert_array_equal(result, expected_layer(x))
+
+
 def test_inputs_are_copied():
     module, a = instance(difference()), A.copy()
     module.set_input(a=a, b=B)

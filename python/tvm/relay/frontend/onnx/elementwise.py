@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
+from tvm.relay.frontend import definitions
 from tvm.relay.frontend.onnx.operands import (
     like,
     require_supported,
@@ -201,8 +201,4 @@ def mish(x: Expr) -> Expr:
 @converter("Gelu", domain=MICROSOFT)
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
     require_supported("approximate", approximate, "none", "tanh")
-    wide = widened(x)
-    if approximate == "none":
-        return (wide * op.normal_cdf(wide)).astype(x.dtype)
-    cubic = wide + wide * wide * wide * like(0.044715, wide)  # (1 + tanh(u)) / 2 is sigmoid(2u).
-    return (wide * op.sigmoid(cubic * like(math.sqrt(8 / math.pi), wide))).astype(x.dtype)
+    return definitions.gelu(widened(x), approximate == "tanh").astype(x.dtype)

@@ -10,6 +10,7 @@ from tvm.error import OpAttributeUnImplemented
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr
+from tvm.relay.frontend.definitions import matmul
 from tvm.relay.frontend.onnx.operands import (
     element_type,
     integers,
@@ -24,16 +25,7 @@ from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.frontend.onnx.shape import flatten
 from tvm.topi.checks import normalize_axis
 
-
-@converter("MatMul")
-def matmul(a: Expr, b: Expr) -> Expr:
-    if b.ndim == 1:
-        return op.squeeze(matmul(a, op.expand_dims(b, 1)), [-1])
-    if b.ndim == 2:
-        return op.nn.matmul(a, b)
-    if a.ndim == 1:
-        return op.squeeze(matmul(op.expand_dims(a, 0), b), [-2])
-    return op.nn.batch_matmul(a, b, transpose_b=False)
+converter("MatMul")(matmul)
 
 
 @converter("Gemm", since=7)

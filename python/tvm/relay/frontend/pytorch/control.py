@@ -117,8 +117,8 @@ def branch(
         if lost := [value for value in pattern[0] if isinstance(value, Unknown)]:
             if not any(isinstance(value, Unknown) for path in paths for value in path.values):
                 # Code for empty tensors often gives another rank. Only that case is lost.
-                error = ShapeError("the sizes of the usual branch", f"others, and {lost[0].reason}")
-                check(apply("equal", condition, is_usual), error)
+                rare = ShapeError("the sizes of the usual branch", f"others, and {lost[0].reason}")
+                check(apply("equal", condition, is_usual), rare)
                 return paths[not is_usual].taken()
 
     def arm(path: _Path) -> Expr:
@@ -126,7 +126,7 @@ def branch(
         return path.scope.finished(Tuple(parts))
 
     has_checks = any(path.scope.effects for path in paths)
-    fields = _bound(If(condition.expr, *map(arm, paths)), _types(pattern), has_checks)
+    fields = _bound(If(condition.expr, arm(paths[0]), arm(paths[1])), _types(pattern), has_checks)
     return _restore(pattern, fields, cells)
 
 

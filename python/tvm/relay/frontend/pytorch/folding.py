@@ -56,7 +56,7 @@ def _adopt(weight: torch.Tensor) -> None:
 
 
 def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return torch.equal(*(x.detach().contiguous().view(-1).view(torch.uint8) for x in (a, b)))
+    return bool(torch.equal(*(x.detach().reshape(-1).view(torch.uint8) for x in (a, b))))
 
 
 @attrs.define

@@ -109,7 +109,7 @@ class Interface:
         raise UnsupportedError(f"a model cannot return {what}")
 
     def function(self, result: Any) -> Function:
-        changed = [name for name, now, old in self._state.values() if now.place.content is not old]
+        changed = [name for name, now, old in self._state.values() if now.expr is not old]
         if changed and not self.dispatcher.refusals:
             raise UnsupportedError(STATEFUL.format(", ".join(changed[:3])))
         body = context.scope.get().finished(self.output(result))

@@ -20,6 +20,7 @@ from tvm.runtime.dtype import NARROW, dtype_name
 from tvm.topi.checks import accumulator, normalize_axis
 
 Operand: TypeAlias = Expr | Scalar
+DType: TypeAlias = torch.dtype | None
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
 
 

@@ -48,6 +48,13 @@ def leaky_relu(x: Expr, slope: float) -> Expr:
     return op.nn.leaky_relu(x, slope)
 
 
+@converter("rrelu")
+def randomized_relu(x: Expr, lower: float, upper: float, training: bool, generator: Any) -> Expr:
+    if training:
+        raise UnsupportedError(TRAINING)
+    return leaky_relu(x, (lower + upper) / 2)
+
+
 @converter("prelu")
 def prelu(x: Expr, weight: Expr) -> Expr:
     slope = reshaped(weight, []) if count(weight) == 1 else along(weight, 1, x.ndim)

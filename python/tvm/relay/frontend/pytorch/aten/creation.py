@@ -22,6 +22,7 @@ from tvm.relay.frontend.pytorch.numbers import (
     number,
 )
 from tvm.relay.frontend.pytorch.operands import (
+    DType,
     Operand,
     chosen_type,
     default_float,
@@ -36,8 +37,6 @@ from tvm.relay.frontend.pytorch.operands import (
     vector,
 )
 from tvm.relay.frontend.pytorch.registry import converter
-
-DType = torch.dtype | None
 
 
 @converter("full")
@@ -93,7 +92,8 @@ def arange(*bounds: Operand, step: Scalar = 1, dtype: DType = None) -> Expr:
     if wanted == "int64" and working == "float64":
         return NotImplemented  # type: ignore[no-any-return]
     check((stop - start) * step >= 0, ShapeError("a step towards the end", "one away from it"))
-    return as_expr(op.arange(*(as_expr(x, working) for x in (start, stop, step)), working), wanted)
+    first, last, gap = (as_expr(x, working) for x in (start, stop, step))
+    return as_expr(op.arange(first, last, gap, working), wanted)
 
 
 @converter("linspace")

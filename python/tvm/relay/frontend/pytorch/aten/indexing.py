@@ -42,7 +42,7 @@ from tvm.relay.frontend.pytorch.registry import converter
 
 Indices = Sequence[Expr | None]
 REDUCTIONS = {
-    **{None: "update", "add": "add", "sum": "add", "mean": "add"},
+    **{"": "update", "add": "add", "sum": "add", "mean": "add"},
     **{"multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"},
 }
 
@@ -81,7 +81,7 @@ def gather(x: Expr, dim: int, index: Expr) -> Expr:
 
 
 @converter("scatter")
-def scatter(x: Expr, dim: int, index: Expr, source: Operand, *, reduce: str | None = None) -> Expr:
+def scatter(x: Expr, dim: int, index: Expr, source: Operand, *, reduce: str = "") -> Expr:
     if 0 in index.shape:
         return x
     data, index = _with_axis(x), _with_axis(index)

@@ -163,8 +163,9 @@ def batch_norm(
         mean, variance = (f(wide, 1, exclude=True) for f in (op.mean, op.variance))
     elif training:
         raise UnsupportedError(TRAINING)
-    given = {"moving_mean": like(mean, wide), "moving_var": like(variance, wide), "epsilon": eps}
-    return like(op.nn.batch_norm(wide, **given, **_affine(wide, size(x, 1), weight, bias))[0], x)
+    given = _affine(wide, size(x, 1), weight, bias)
+    given |= {"moving_mean": like(mean, wide), "moving_var": like(variance, wide)}
+    return like(op.nn.batch_norm(wide, epsilon=eps, **given)[0], x)
 
 
 @converter("_native_batch_norm_legit_no_training")

@@ -1,7 +1,7 @@
 """Converters for quantised tensors and modules.
 
-Each operator is its float twin between `qnn.dequantize_linear` and `qnn.quantize_linear`, which
-the pass `FakeQuantizationToInteger` turns into integer kernels.
+Most are their float twins between `qnn.dequantize_linear` and `qnn.quantize_linear`, which the pass
+`FakeQuantizationToInteger` turns into integer kernels.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from tvm.error import ShapeError, UnsupportedError
 from tvm.ir.intrinsics import max_value, min_value
 from tvm.ir.scalar import is_float
-from tvm.relay import op
+from tvm.relay import op, qnn
 from tvm.relay.expr import Constant, Expr, const
 from tvm.relay.frontend.pytorch.aten import activation, layers, window
 from tvm.relay.frontend.pytorch.context import refined
@@ -31,6 +31,7 @@ from tvm.relay.frontend.pytorch.operands import (
     along,
     as_array,
     axis_of,
+    flat,
 )
 from tvm.relay.frontend.pytorch.registry import converter
 from tvm.relay.frontend.pytorch.tensors import (
@@ -41,7 +42,7 @@ from tvm.relay.frontend.pytorch.tensors import (
     leaves,
     mapped,
 )
-from tvm.relay.qnn.linear import quantize_linear, real_values
+from tvm.relay.qnn.linear import per_axis, quantize_linear, real_values
 
 on_tensors = partial(converter, takes_tensors=True)
 INTEGERS = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
@@ -52,6 +53,7 @@ KEEPS_SCALE = re.compile(
     r"|slice|select|narrow|chunk|split\w*|unbind|expand|repeat|index_select|stack|dropout"
     r"|channel_shuffle|pixel_(un)?shuffle|pad|constant_pad_nd|reflection_pad.d)"
 )
+AVERAGES = re.compile(r"aten::(mean|_?(adaptive_)?avg_pool.d|upsample_(bi|tri)?linear.d)")
 # And these have their own: a scale, and the zero point for unsigned bytes.
 FIXED_SCALE = {
     "aten::sigmoid": (1 / 256, 0),
@@ -79,8 +81,12 @@ def rounded(real: Expr, how: Quantization) -> Tensor:
     return _from_integers(quantize_linear(real, how.scale, how.zero, how.dtype), how)
 
 
+def _from_steps(steps: Expr, how: Quantization) -> Tensor:
+    return _from_integers(quantize_linear(steps, const(1.0), how.zero, how.dtype), how)
+
+
 def _result(real: Expr, source: Tensor, scale: Operand, zero: Operand) -> Tensor:
-    return rounded(real, _per_tensor(scale, zero, _of(source).dtype))
+    return _quantized(real, _per_tensor(scale, zero, _of(source).dtype))
 
 
 def constant(tensor: torch.Tensor) -> Tensor:
@@ -103,6 +109,9 @@ def through_floats(
         how = _per_tensor(scale, zero + min_value(how.dtype).value, how.dtype)
     elif not KEEPS_SCALE.fullmatch(name) or how.scale.ndim:
         raise UnsupportedError(f"{name} is not supported for such quantised tensors")
+    if AVERAGES.fullmatch(name):  # Whole steps are exact, so ties fall as they do in PyTorch.
+        steps = Tensor(Storage(real_values(integers_of(args[0]).expr, const(1.0), how.zero)))
+        return _from_steps(call(operator, [steps, *args[1:]], kwargs).expr, how)
     real = mapped(lambda x: Tensor(x.place) if isinstance(x, Tensor) else x, args)
 
     def requantized(y: Tensor) -> Tensor:
@@ -115,8 +124,7 @@ def through_floats(
 
 def _quantized(x: Expr, how: Quantization) -> Tensor:
     """PyTorch multiplies by the reciprocal of the scale, which decides the ties."""
-    steps = x * (const(1.0) / how.scale)
-    return _from_integers(quantize_linear(steps, const(1.0), how.zero, how.dtype), how)
+    return _from_steps(x * (const(1.0) / how.scale), how)
 
 
 @on_tensors("quantize_per_tensor.default", "quantize_per_tensor.tensor_qparams")
@@ -157,19 +165,55 @@ on_tensors("q_scale")(lambda x: number(_of(x).scale))
 on_tensors("q_zero_point")(lambda x: number(_of(x).zero))
 
 
-def _unpacked(packed: Any) -> tuple[Expr, Expr | None]:
+def _unpacked(packed: Any) -> tuple[Tensor, Expr | None]:
     with _disable_current_modes():
         if packed._has_method("unpack"):
             weight, bias = packed.unpack()
         else:
             weight, bias = torch.ops.quantized.linear_unpack(packed)
-        return constant(weight).expr, None if bias is None else Constant(as_array(bias).copy())
+        return constant(weight), None if bias is None else Constant(as_array(bias).copy())
 
 
 def _conv(x: Tensor, packed: Any) -> Any:
     geometry = packed.stride(), packed.padding(), packed.dilation(), packed.transpose()
-    extra = packed.output_padding(), packed.groups()
-    return window.convolution(x.expr, *_unpacked(packed), *geometry, *extra)
+    (weight, bias), extra = _unpacked(packed), (packed.output_padding(), packed.groups())
+    if weight.expr.ndim == x.expr.ndim:
+        return window.convolution(x.expr, weight.expr, bias, *geometry, *extra)
+    row = op.expand_dims(x.expr, 2)  # One axis is packed as two.
+    return op.squeeze(window.convolution(row, weight.expr, bias, *geometry, *extra), [2])
+
+
+def _product(is_conv: bool, has_relu: bool, x: Tensor, packed: Any, *output: Any) -> Tensor:
+    """The float arithmetic after the integer sums is FBGEMM's, step for step."""
+    (weight, bias), how = _unpacked(packed), _per_tensor(output[0], output[1], _of(x).dtype)
+    ours, theirs = _of(x), _of(weight)
+    scales, zeros = (flat(each) if each.ndim else each for each in (theirs.scale, theirs.zero))
+    given = [integers_of(x).expr, _stored_integers(weight), ours.zero.astype("int32")]
+    given += [zeros.astype("int32"), ours.scale, scales]
+    if is_conv:
+        geometry = packed.stride(), packed.padding(), packed.dilation(), packed.groups()
+        totals = qnn.op.conv2d(*given, weight.expr.shape[2:], weight.expr.shape[0], *geometry)
+    else:
+        totals = qnn.op.dense(*given, weight.expr.shape[0])
+    by_channel = partial(per_axis, axis=1 if is_conv else -1, rank=totals.ndim)
+    unit, steps = ours.scale * scales, totals.astype("float32")
+    steps = steps if bias is None else steps + by_channel(bias / unit)
+    steps = steps * by_channel(unit / how.scale)
+    return _from_steps(op.nn.relu(steps) if has_relu else steps, how)
+
+
+def _stored_integers(weight: Tensor) -> Expr:
+    return weight.expr.children[0]
+
+
+def _sum(a: Tensor, b: Tensor) -> Expr:
+    """PyTorch scales the integers and the zero point separately."""
+    first, second = (
+        integers_of(x).expr.astype("float32") * _of(x).scale
+        + -_of(x).zero.astype("float32") * _of(x).scale
+        for x in (a, b)
+    )
+    return first + second
 
 
 def _concatenate(tensors: Sequence[Tensor], dim: int) -> Expr:
@@ -186,10 +230,9 @@ def _batch_norm(x: Expr, weight: Expr, bias: Expr, mean: Expr, variance: Expr, e
 
 # What each operator computes from all its arguments but the last two: a scale and a zero point.
 DEFINITIONS: dict[str, Callable[..., Expr]] = {
-    **{f"conv{kind}{rank}d": _conv for rank in (1, 2, 3) for kind in ("", "_transpose")},
+    **dict.fromkeys(("conv1d", "conv3d", *(f"conv_transpose{n}d" for n in (1, 2, 3))), _conv),
     **{f"batch_norm{rank}": _plain(_batch_norm) for rank in ("", "1d", "2d", "3d")},
-    "linear": lambda x, packed: layers.linear(x.expr, *_unpacked(packed)),
-    "add": _plain(op.add),
+    "add": _sum,
     "mul": _plain(op.multiply),
     "matmul": _plain(layers.matmul),
     "cat": _concatenate,
@@ -211,11 +254,14 @@ def _quantized_operator(definition: Callable[..., Expr], has_relu: bool, *args: 
 
 
 for _name, _definition in DEFINITIONS.items():
-    _overload = "new" if _name in ("conv2d", "conv3d") else "default"
+    _overload = "new" if _name == "conv3d" else "default"
     for _suffix in ("", "_relu"):
         on_tensors(f"quantized::{_name}{_suffix}.{_overload}")(
             partial(_quantized_operator, _definition, bool(_suffix))
         )
+for _suffix in ("", "_relu"):
+    on_tensors(f"quantized::conv2d{_suffix}.new")(partial(_product, True, bool(_suffix)))
+    on_tensors(f"quantized::linear{_suffix}")(partial(_product, False, bool(_suffix)))
 
 
 @on_tensors("quantized::relu6")
@@ -233,9 +279,9 @@ def add_scalar(x: Tensor, addend: float) -> Tensor:
     scale, zero = fixed([number(how.scale), number(how.zero)], "the scale")
     low, high, steps = min_value(how.dtype).value, max_value(how.dtype).value, round(addend / scale)
     moved_zero = zero - steps
-    reach = max(high, moved_zero) - min(low, moved_zero) + 1
+    reach = max(high, moved_zero) - min(low, moved_zero)
     shifted = x.expr + const(steps * scale)
-    return _result(shifted, x, reach / (high - low + 1) * scale, min(max(moved_zero, low), high))
+    return _result(shifted, x, reach / (high - low) * scale, min(max(moved_zero, low), high))
 
 
 @on_tensors("quantized::mul_scalar.default", "quantized::mul.Scalar")

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import torch
-
 from tvm.error import ShapeError
 from tvm.ir.scalar import is_float
 from tvm.relay import op
@@ -19,6 +17,7 @@ from tvm.relay.frontend.pytorch.numbers import (
     fixed,
 )
 from tvm.relay.frontend.pytorch.operands import (
+    DType,
     along,
     axis_of,
     chosen_type,
@@ -32,7 +31,6 @@ from tvm.relay.frontend.pytorch.operands import (
 from tvm.relay.frontend.pytorch.registry import converter
 from tvm.topi.checks import normalize_axes
 
-DType = torch.dtype | None
 Dims = Sequence[int] | int | None
 
 

@@ -144,8 +144,8 @@ def interpolate(
     """`torch.nn.functional.interpolate`, which is one operator in a scripted module."""
     rank = x.ndim - 2
     require((shape is None) != (factors is None), "a size or a scale", got="both or neither")
-    scales = [None] if factors is None else list(per_axis(factors, rank, "scale_factor"))
-    shape, scales = _plan(x, shape, [scales])
+    given = [None] if factors is None else per_axis(factors, rank, "scale_factor")
+    shape, scales = _plan(x, shape, given)
     scales = [None] * rank if recomputes_scale else scales
     if mode == "area":
         return adaptive_average_pool(rank, x, shape)

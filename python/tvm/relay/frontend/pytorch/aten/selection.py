@@ -96,7 +96,8 @@ def searchsorted(
 ) -> Expr:
     sequence = sequence if sorter is None else op.gather(sequence, -1, sorter)
     dtype = "int32" if out_int32 else "int64"
-    return op.searchsorted(*promoted(sequence, values), right or side == "right", dtype)
+    sequence, values = promoted(sequence, values)
+    return op.searchsorted(sequence, values, right or side == "right", dtype)
 
 
 @converter("bucketize")

@@ -123,7 +123,11 @@ def permute(x: Expr, dims: Sequence[int]) -> Expr:
     return op.transpose(x, normalize_axes(dims, x.ndim)) if x.ndim > 1 else x
 
 
-@view("transpose.int", "t", inverse=lambda _, new, *dims: transpose(new, *dims))
+def _transposed_back(_: Expr, new: Expr, *dims: int) -> Expr:
+    return transpose(new, *dims)
+
+
+@view("transpose.int", "t", inverse=_transposed_back)
 def transpose(x: Expr, first: int = 0, second: int = -1) -> Expr:
     a, b = axis_of(x, first), axis_of(x, second)
     return permute(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])

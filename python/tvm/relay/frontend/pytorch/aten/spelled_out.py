@@ -77,7 +77,7 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
 @decomposition("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
     """The results after the first are only for the backward pass."""
-    _, mode, _, scales, has_end, padding = [*rest, None][:6]
+    (_, mode, _, scales, has_end), padding = rest[:5], rest[5] if rest[5:] else None
     places = torch.arange(indices.size(0))
     bags = torch.searchsorted(offsets.long(), places, right=True) - 1
     count = offsets.size(0) - has_end
@@ -93,13 +93,14 @@ def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) 
 
 @decomposition("_cdist_forward")
 def distances(a: Tensor, b: Tensor, p: float, _: int | None) -> Tensor:
-    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)  # type: ignore[no-any-return]
+    gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
+    return gaps.sum(-1) if gaps.numel() == 0 else torch.linalg.vector_norm(gaps, p, -1)
 
 
 @decomposition("_pdist_forward")
 def distances_within(x: Tensor, p: float) -> Tensor:
     first, second = torch.triu_indices(x.size(0), x.size(0), 1)
-    return torch.linalg.vector_norm(x[first] - x[second], p, -1)  # type: ignore[no-any-return]
+    return distances(x[first, None], x[second, None], p, None).flatten()
 
 
 @decomposition("put")
@@ -125,7 +126,7 @@ def running_log_sum_exp(x: Tensor, dim: int) -> Tensor:
 @decomposition("fake_quantize_per_tensor_affine")
 def fake_quantize(x: Tensor, scale: Any, zero: Any, low: int, high: int) -> Tensor:
     inverse = torch.as_tensor(scale, dtype=torch.float32).reciprocal()
-    return (((x * inverse).round() + zero).clamp(low, high) - zero) * scale  # type: ignore[no-any-return]
+    return (((x * inverse).round() + zero).clamp(low, high) - zero) * scale
 
 
 @decomposition("fake_quantize_per_channel_affine")
