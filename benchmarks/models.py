@@ -110,8 +110,10 @@ def pretrained(
 
 
 def text_module(repository: str) -> Any:
+    names = list(tokens(1))
+
     def forward(model: Any, *inputs: Any) -> Any:
-        return model(**dict(zip(tokens(1), inputs, strict=True))).last_hidden_state
+        return model(**dict(zip(names, inputs, strict=True))).last_hidden_state
 
     return pretrained(repository, forward)()
 
