@@ -83,16 +83,17 @@ def test_paired_convolutions(shape, options, activation):
     assert_close(run(lib, x=x), activation(convolve(x, w, **options)))
 
 
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
-def test_weights_born_in_16_bits_are_stored_so_and_lose_nothing(dtype):
+def test_weights_born_in_16_bits_are_stored_so_and_lose_nothing(dtype, name):
     x, w = normal(RNG, 3, 200), normal(RNG, 200, 256).astype(dtype).astype("float32")
     sizes = []
     for change in (0, 2.0**-20):
         w[123, 45] += change
-        lib = build(relay.nn.matmul(variable("x", x, (0,)), relay.const(w.copy())))
+        lib = build(relay.nn.matmul(variable("x", x, (0,)), relay.const(w.copy())), name)
         sizes.append(lib.constants.nbytes)
         assert_accurate(run(lib, x=x), x, w)
-    assert sizes[1] == 2 * sizes[0]
+    assert sizes[0] < 0.55 * sizes[1]
 
 
 @pytest.mark.parametrize("name", ["avx2", "neon"])

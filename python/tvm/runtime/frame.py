@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tvm.runtime.abi import PAUSED, Context
 from tvm.runtime.dtype import convert, dtype_name
 from tvm.runtime.executable import OBJECT, Executable, TensorInfo, fingerprint
 from tvm.runtime.native import RunContext
-from tvm.runtime.ndarray import as_numpy, empty
+from tvm.runtime.ndarray import as_numpy
 from tvm.runtime.timing import Profile
 
 MAX_COPIED_BYTES = 1 << 18  # Up to here, a copy costs less than new memory for the next run.
@@ -28,12 +28,13 @@ class Port:
     def __init__(self, info: TensorInfo, words: np.ndarray) -> None:
         self.info, self.words = info, words
         self.array: np.ndarray | None = None
-        self._memory = np.empty(0, np.uint8)
+        self._dtype = np.dtype(object if info.dtype == OBJECT else dtype_name(info.dtype))
+        self._memory, self._address = np.empty(0, np.uint8), 0
         self._is_borrowed = False
 
     def borrow(self, source: np.ndarray) -> bool:
         """Point at the caller's array, if kernels can read it as it is. They never write to it."""
-        fits = source.dtype == self.info.dtype and self.info.accepts(source.shape)
+        fits = source.dtype == self._dtype and self.info.accepts(source.shape)
         if not (fits and source.flags.c_contiguous and source.flags.aligned):
             return False
         self.array, self._is_borrowed = source, True
@@ -63,10 +64,18 @@ class Port:
         shape = self.info.fixed_shape
         if shape is None:
             raise InputError(f'input "{self.info.name}" has no shape until it is set')
-        return self._resize(shape)
+        array = self._resize(shape)
+        self._memory[: array.nbytes] = 0
+        return array
+
+    def _view(self, shape: Sequence[int]) -> np.ndarray:
+        return np.ndarray(shape, self._dtype, self._memory.data)
 
     def _resize(self, shape: tuple[int, ...]) -> np.ndarray:
-        array = self.array = empty(shape, self.info.dtype).view  # Zeroed.
+        """With room to spare once it has had to grow, as a decoder's inputs do at every step."""
+        if (size := math.prod(shape) * self._dtype.itemsize) > len(self._memory):
+            self._memory = system.allocate(max(size, len(self._memory) * 3 // 2))
+        array = self.array = self._view(shape)
         self._is_borrowed = False
         self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
         return array
@@ -74,13 +83,12 @@ class Port:
     def collect(self) -> None:
         """Own the block that native code allocated, so that it lives as long as arrays on it."""
         address, capacity, *shape = self.words.tolist()
-        if address and address != self._memory.ctypes.data:
+        if address and address != self._address:
             block = (ctypes.c_uint8 * capacity).from_address(address)
             weakref.finalize(block, system.free, address).atexit = False
-            self._memory, self.array = np.frombuffer(block, np.uint8), None
+            self._memory, self._address, self.array = np.frombuffer(block, np.uint8), address, None
         if address and (self.array is None or list(self.array.shape) != shape):
-            size = math.prod(shape) * np.dtype(dtype_name(self.info.dtype)).itemsize
-            self.array = self._memory[:size].view(self.info.dtype).reshape(shape)
+            self.array = self._view(shape)
 
     def take(self) -> np.ndarray:
         """The output as an array that no later run will write to."""
@@ -88,7 +96,7 @@ class Port:
         if self.array.nbytes <= MAX_COPIED_BYTES:
             return self.array.copy()
         array, self.array, self._memory = self.array, None, np.empty(0, np.uint8)
-        self.words[:] = 0
+        self.words[:] = self._address = 0
         return array
 
 

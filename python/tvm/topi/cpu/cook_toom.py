@@ -14,6 +14,8 @@ from tvm.ir.scalar import PrimExpr, is_float
 
 # With the point at infinity these allow six inputs. More would cost a digit of accuracy.
 POINTS = (0, 1, -1, 2, -2)
+# Where all five are needed and fractions are allowed, these have a third of the error.
+FRACTIONS = (0, 0.625, -0.625, 1.5, -1.5)
 MAX_INPUTS = len(POINTS) + 1
 
 
@@ -27,15 +29,15 @@ class Transforms:
 
     @property
     def denominator(self) -> int:
-        """The least factor that makes G whole. A and B are whole already."""
+        """The least factor that makes G whole. With `is_whole`, A and B are whole already."""
         return next(n for n in count(1) if np.allclose(self.weight * n, np.rint(self.weight * n)))
 
 
-def _unstrided(outputs: int, taps: int) -> Transforms:
+def _unstrided(outputs: int, taps: int, is_whole: bool) -> Transforms:
     inputs = outputs + taps - 1
     if taps == 1:
         return Transforms(outputs, inputs, np.eye(inputs), np.ones((inputs, 1)), np.eye(inputs))
-    points = np.array(POINTS[: inputs - 1], float)
+    points = np.array(POINTS[: inputs - 1] if is_whole or inputs < MAX_INPUTS else FRACTIONS, float)
 
     def powers(number: int) -> np.ndarray:
         return np.vstack([np.vander(points, number, increasing=True), np.eye(number)[-1]])
@@ -54,7 +56,7 @@ def most_outputs(taps: int, stride: int) -> int:
 
 
 @cache
-def transforms(outputs: int, taps: int, stride: int) -> Transforms:
+def transforms(outputs: int, taps: int, stride: int, is_whole: bool = False) -> Transforms:
     """A strided filter is the sum of an unstrided one over each phase of its input and its taps."""
     inputs = (outputs - 1) * stride + taps
     result, weight, data = (
@@ -63,7 +65,10 @@ def transforms(outputs: int, taps: int, stride: int) -> Transforms:
         np.zeros((inputs, inputs)),
     )
     for phase in range(stride):
-        mine, own = slice(phase, None, stride), _unstrided(outputs, len(range(phase, taps, stride)))
+        mine, own = (
+            slice(phase, None, stride),
+            _unstrided(outputs, len(range(phase, taps, stride)), is_whole),
+        )
         result[:, mine], weight[mine, mine], data[mine, mine] = own.result, own.weight, own.data
     return Transforms(outputs, inputs, result, weight, data)
 

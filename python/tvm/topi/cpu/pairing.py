@@ -35,7 +35,7 @@ from tvm.topi.cpu.arithmetic import (
     FMA_LATENCY,
     FMA_PORTS,
     LOAD_PORTS,
-    Arithmetic,
+    Narrowed,
     Totals,
     in_steps,
     line_of,
@@ -67,7 +67,7 @@ def _paired(vectors: int) -> int:
 
 
 @attrs.frozen
-class Pairs(Arithmetic):
+class Pairs(Narrowed):
     group: int = 2
     lines: int = 2
     unroll: int = 1
@@ -86,7 +86,9 @@ class Pairs(Arithmetic):
     def step(
         self, k: Builder, totals: Totals, rows: Sequence[Buffer], at: Size, panel: Buffer, on: Size
     ) -> None:
-        first, second = (list(map(k.let, line_of(totals, panel, on, line))) for line in (0, 1))
+        first, second = (
+            [k.let(self.widen(b)) for b in line_of(totals, panel, on, line)] for line in (0, 1)
+        )
         for row, sums in zip(rows, totals, strict=True):
             a1, a2 = (k.let(splat(row[simplify(at + n)], sums[0].lanes)) for n in (0, 1))
             for j, (b1, b2, total) in enumerate(zip(first, second, sums, strict=True)):
@@ -138,13 +140,18 @@ def choose(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> P
     if not (operands := _operands(k, structure, shape)) or not k.traits(operands[1]).is_even:
         return None
     a, b = operands
+    stored = getattr(arithmetics.choose(k, a, b, rows), "stored", b.dtype)
+    # Balancing could push a float16 out of its range.
     if (
         a.dtype != "float32"
+        or stored not in ("float32", "bfloat16")
         or not same(a.shape[-1], b.shape[0])
-        or arithmetics.choose(k, a, b, rows) != PLAIN
     ):
         return None
-    depth, tiling = int(b.shape[0]), Tiling.choose(rows, columns, k.target, arithmetic=Pairs())
+    depth, tiling = (
+        int(b.shape[0]),
+        Tiling.choose(rows, columns, k.target, arithmetic=Pairs(stored=stored)),
+    )
     extra = ROW_CYCLES + depth * ELEMENT_CYCLES + int(columns) * RESULT_CYCLES
     cycles = depth / 2 * tiling.cycles_per_row + extra
     if cycles > REQUIRED_GAIN * depth * Tiling.choose(rows, columns, k.target).cycles_per_row:
@@ -182,7 +189,7 @@ class _Writer(Contraction):
             self.a.shape[:-1],
             rows,
             lambda _, r: 2 * r[0],
-            view(b, [1, *b.shape]),
+            view(tiling.arithmetic.encode(b), [1, *b.shape]),
             1,
             0,
             tiling.arithmetic,

@@ -151,14 +151,14 @@ class Option:
 
 
 def _filters(conv: Convolution) -> Iterator[tuple[Tensor, Transforms, Transforms]]:
-    *taps, depth, columns = conv.weight.shape
+    (*taps, depth, columns), is_whole = conv.weight.shape, not is_float(conv.data.dtype)
     strides = [axis.stride for axis in conv.window]
     if any(axis.dilation > 1 for axis in conv.window) and max(strides) > 1:
         return
 
     def choices(count: int, stride: int) -> list[Transforms]:
         sizes = range(2, most_outputs(count, stride) + 1) if count > stride else [1]
-        return [transforms(size, count, stride) for size in sizes if count >= stride]
+        return [transforms(size, count, stride, is_whole) for size in sizes if count >= stride]
 
     if len(taps) == 2:
         for pair in itertools.product(*map(choices, map(int, taps), strides)):
@@ -169,7 +169,7 @@ def _filters(conv: Convolution) -> Iterator[tuple[Tensor, Transforms, Transforms
             padded = pad_constant(conv.weight, [(0, height * width - taps[0]), (0, 0), (0, 0)])
             weight = view(padded, [height, width, depth, columns])
             for vertical in choices(height, strides[0]):
-                yield weight, vertical, transforms(width, width, 1)
+                yield weight, vertical, transforms(width, width, 1, is_whole)
 
 
 def _winograd_options(conv: Convolution, shape: Shape, target: Target) -> Iterator[Option]:
