@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from te_helpers import compiled
 
-from tvm.ir.intrinsics import function
+from tvm.ir.intrinsics import function, power
 
 TINY = np.finfo("float32").smallest_normal
 # The reference, and the most error allowed in units of the last place.
@@ -18,6 +18,7 @@ FUNCTIONS = {
     "log1p": (np.log1p, 3),
     "sin": (np.sin, 3),
     "cos": (np.cos, 3),
+    "atan": (np.arctan, 3),
     "tanh": (np.tanh, 7),
     "erf": (np.vectorize(math.erf), 7),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4),
@@ -49,6 +50,19 @@ def test_error_in_ulp(name, target):
         unit[rounded < TINY] = TINY
     errors = (abs(result - exact) / unit)[finite]
     assert errors.max() <= bound, x[finite][errors.argmax()]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@np.errstate(all="ignore")
+def test_power(target):
+    rng = np.random.default_rng(0)
+    edges = [0, -0.0, 1, -1, 2, -3, 0.5, 1e-40, 3e38, np.inf, -np.inf, np.nan]
+    bases = np.exp(rng.standard_normal(1 << 16) * 10 ** rng.uniform(-6, 1.3, 1 << 16))
+    x = np.float32([*bases, *np.repeat(edges, len(edges))])
+    y = np.float32([*rng.uniform(-110, 95, len(bases)) / np.log(bases), *edges * len(edges)])
+    (result,) = compiled([power], [x, y], target=target)
+    exact = np.power(x.astype("float64"), y).astype("float32")
+    np.testing.assert_allclose(result, exact, rtol=4e-7, atol=3e-45)
 
 
 @pytest.mark.parametrize(("name", "x", "expected"), [

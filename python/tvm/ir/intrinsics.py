@@ -87,6 +87,11 @@ def reduce_lanes(op: str, vector: PrimExpr) -> PrimExpr:
     return vector if vector.lanes == 1 else apply("lanes", (vector,), vector.dtype, detail=op)
 
 
+def part_of(vector: PrimExpr, first: int, lanes: int) -> PrimExpr:
+    """Some consecutive lanes. A single one is a scalar."""
+    return apply("part" if lanes > 1 else "extract", (vector,), vector.dtype, lanes, first)
+
+
 def ramp(base: Operand, stride: Operand, lanes: int) -> PrimExpr:
     """The vector base, base + stride, base + 2 * stride, ..."""
     base, stride = unify(base, stride)

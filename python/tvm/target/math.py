@@ -9,9 +9,19 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tvm.ir.intrinsics import FUNCTIONS, ROUNDER, absolute, fma, function, reduce_lanes, reinterpret
+from tvm.ir.intrinsics import (
+    FUNCTIONS,
+    ROUNDER,
+    absolute,
+    fma,
+    function,
+    power,
+    reduce_lanes,
+    reinterpret,
+)
 from tvm.ir.scalar import (
     Apply,
+    Const,
     PrimExpr,
     apply,
     binary,
@@ -29,6 +39,7 @@ from tvm.ir.scalar import (
 LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 LN2_LOW = math.log(2) - LN2_HIGH
 EXPONENT_BIAS = 127
+SQRT_HALF_BITS = 0x3F3504F3
 MAX_ANGLE = 2.0**24  # Below it, a count of half turns times PI_HIGH is exact in float64.
 PI_HIGH = 3.141592651605606
 PI_LOW = math.pi - PI_HIGH + math.sin(math.pi)
@@ -36,7 +47,12 @@ PI_LOW = math.pi - PI_HIGH + math.sin(math.pi)
 # Lowest power first.
 EXP = (1.0, 1.0, 0.499999934, 0.166665206, 0.0416683879, 0.00836871521, 0.0013814602)
 ATANH = (2.0, 0.666667765, 0.39977527, 0.298721531)
+ATANH_SERIES = tuple(2 / n for n in range(1, 14, 2))
 SINE = (-0.166666596, 0.00833306624, -0.000198096027, 2.60578014e-06)
+ARCTANGENT = (
+    *(-0.333331527, 0.199937728, -0.142110549, 0.10666003),
+    *(-0.0755221056, 0.0432118147, -0.0163678984, 0.00292068453),
+)
 ERF_TOP = (1.12837915, 0.190406896, 0.052748786, 0.00376563697, 0.000284883451, 2.05008761e-06)
 ERF_BOTTOM = (1.0, 0.502076459, 0.114109295, 0.0149692565, 0.00116254087, 3.80917563e-05)
 TANH_TOP = (1.0, 0.133797199, 0.00349403684, 2.05835166e-05, 1.33191168e-08)
@@ -70,6 +86,14 @@ def _exp(x: PrimExpr) -> PrimExpr:
     return select(vanishes, 0.0, fraction * _two_to(half) * _two_to(whole - half))
 
 
+def exp_by_scaling(x: PrimExpr) -> PrimExpr:
+    """The same values as `_exp`, for a machine that multiplies by 2^n in one instruction."""
+    bounded = minimum(x, 89.0)
+    rounded, fraction = _reduce_exponent(bounded, 2 * EXPONENT_BIAS)
+    n = reinterpret(rounded, "float32") - (ROUNDER + 2 * EXPONENT_BIAS)
+    return select(x < -104.0, 0.0, lanewise("scale", (fraction, n), "float32"))
+
+
 def exp_of_negative(x: PrimExpr) -> PrimExpr:
     """For x of at most 0, as in a softmax. It is 0 where it would be subnormal."""
     whole, fraction = _reduce_exponent(x, EXPONENT_BIAS)
@@ -86,7 +110,7 @@ def _log(x: PrimExpr) -> PrimExpr:
     """e * ln(2) + 2 * atanh((m - 1) / (m + 1)), where x = m * 2^e and m is near 1."""
     subnormal = x < 2.0**-126
     bits = reinterpret(select(subnormal, x * 2.0**24, x), "int32")
-    exponent = (bits - 0x3F3504F3) >> 23  # The bits of sqrt(1/2).
+    exponent = (bits - SQRT_HALF_BITS) >> 23
     m = reinterpret(bits - (exponent << 23), "float32")
     e = cast(exponent, "float32") - select(subnormal, 24.0, 0.0)
     s = (m - 1) / (m + 1)
@@ -129,12 +153,47 @@ def _wave(name: str, x: PrimExpr) -> PrimExpr:
     return apply("if_then_else", (is_near, near, far), "float32", x.lanes)
 
 
+def _atan(x: PrimExpr) -> PrimExpr:
+    """Beyond 1, it is pi / 2 less the arctangent of the reciprocal."""
+    size = absolute(x)
+    t = select(size > 1, 1 / size, size)
+    angle = fma(t * t * t, _horner(t * t, ARCTANGENT), t)
+    return lanewise("copysign", (select(size > 1, math.pi / 2 - angle, angle), x), x.dtype)
+
+
+def _power(x: PrimExpr, y: PrimExpr) -> PrimExpr:
+    """exp(y * log(x)), with the exponent in float64, because exp magnifies its error."""
+    match y.args[0] if isinstance(y, Apply) and y.op == "splat" else y:
+        case Const(1 | 2 | 3 | 4) as whole:
+            return power(x, whole)
+        case Const(-1):
+            return 1 / x
+        case Const(0.5):
+            return select(x == -math.inf, math.inf, absolute(function("sqrt", x)))
+    bits = reinterpret(x, "int32")
+    e = (bits - SQRT_HALF_BITS) >> 23
+    m = cast(reinterpret(bits - (e << 23), "float32"), "float64")
+    s = (m - 1) / (m + 1)
+    logarithm = fma(cast(e, "float64"), math.log(2), s * _horner(s * s, ATANH_SERIES))
+    exponent = logarithm * cast(y, "float64")
+    high = minimum(maximum(cast(exponent, "float32"), -200.0), 200.0)
+    low = select(absolute(high) < 200, cast(exponent - cast(high, "float64"), "float32"), 0.0)
+    vanishes = (bits == 0) & (y > 0)
+    usual = select(vanishes, 0.0, function("exp", high) * (1 + low))
+    is_usual = vanishes | (x >= 2.0**-126) & (x < math.inf) & (absolute(y) < math.inf)
+    # The rest goes to libm. A lane's result must not depend on whether its neighbours do.
+    by_libm = cast(lanewise("pow", (cast(x, "float64"), cast(y, "float64")), "float64"), "float32")
+    choices = reduce_lanes("and", is_usual), usual, select(is_usual, usual, by_libm)
+    return apply("if_then_else", choices, "float32", x.lanes)
+
+
 FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     "exp": _exp,
     "log": _log,
     "log1p": _log1p,
     "sin": partial(_wave, "sin"),
     "cos": partial(_wave, "cos"),
+    "atan": _atan,
     "sigmoid": _sigmoid,
     "erf": _saturating(ERF_TOP, ERF_BOTTOM, 3.92),
     "tanh": _saturating(TANH_TOP, TANH_BOTTOM, 9.02),
@@ -170,6 +229,8 @@ def expand(node: Apply) -> PrimExpr | None:
             return cast(lanewise(op, wide, "float32"), "float16")
         case op, "float32" if op in FLOAT32:
             return FLOAT32[op](node.args[0])
+        case "pow", "float32":
+            return _power(*node.args)
         case "sigmoid", _:
             return 1 / (1 + function("exp", -node.args[0]))
         case "pow", dtype if not is_float(dtype):

@@ -12,6 +12,7 @@ import attrs
 import llvmlite.binding as llvm
 
 from tvm.error import UnsupportedError
+from tvm.ir.scalar import itemsize
 from tvm.runtime import system
 from tvm.runtime.native import host_features
 
@@ -135,6 +136,10 @@ class Target:
             if allowed >= set(each.features):
                 return each
         raise UnsupportedError(f"{self.arch} code needs {', '.join(sorted(removed))}")
+
+    def lanes(self, dtype: str) -> int:
+        """Elements in a vector. Narrow types count as 32 bits, which most sums widen them to."""
+        return self.vector_bytes // max(itemsize(dtype), 4)
 
     @property
     def converts_halves(self) -> bool:

@@ -129,6 +129,16 @@ class Builder:
             yield var
 
     @contextmanager
+    def sharing_only_if(self, condition: Operand) -> Iterator[None]:
+        """The parallel loops written directly inside use other threads only if `condition`."""
+        block, test = self._blocks[-1], canonical(as_expr(condition))
+        first = len(block)
+        yield
+        for position, stmt in enumerate(block[first:], first):
+            if isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL:
+                block[position] = attrs.evolve(stmt, is_worth_sharing=stmt.is_worth_sharing & test)
+
+    @contextmanager
     def while_(self, condition: Operand) -> Iterator[None]:
         with self._nested() as body:
             yield

@@ -13,7 +13,7 @@ import attrs
 from attrs import evolve
 
 from tvm.ir.arith import canonical, ravel
-from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Size, Var, apply, as_expr, show
+from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Size, Var, apply, as_expr, const, show
 
 
 class ForKind(enum.Enum):
@@ -57,11 +57,14 @@ class Evaluate:
 
 @attrs.frozen(eq=False)
 class For:
+    """A parallel loop stays on the calling thread unless `is_worth_sharing` holds."""
+
     var: Var
     start: PrimExpr
     stop: PrimExpr
     kind: ForKind
     body: Block
+    is_worth_sharing: PrimExpr = attrs.field(default=const(True))
 
     @property
     def loop_var(self) -> Var:

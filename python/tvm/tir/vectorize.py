@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tvm.error import ScheduleError
-from tvm.ir.arith import canonical, linear_in, proves
+from tvm.ir.arith import canonical, linear_in, proves, simplify
 from tvm.ir.intrinsics import min_value, ramp, reduce_lanes
 from tvm.ir.scalar import (
     INDEX,
@@ -30,7 +30,8 @@ from tvm.ir.scalar import (
     splat,
     substitute,
 )
-from tvm.tir.stmt import Block, For, If, Stmt, Store, load
+from tvm.tir.gathers import is_zero_or_one, shuffled_load
+from tvm.tir.stmt import Block, For, If, Stmt, Store, load, map_expressions
 
 
 def lane_of(node: PrimExpr, lane: int) -> PrimExpr:
@@ -73,7 +74,7 @@ class Vectorizer:
             return substitute(node, {self.lane: 0})
         match node:
             case Apply("load", (pointer, index)):
-                return load(pointer, self._index(index), node.dtype, self.lanes, self.mask)
+                return self._load(pointer, index, node.dtype)
             case Apply("if_then_else", (condition, a, b)) if self.expr(condition).lanes > 1:
                 test = self.expr(condition)
                 return select(test, self.under(test)._guarded(a), self.under(~test)._guarded(b))
@@ -105,9 +106,27 @@ class Vectorizer:
                 return rebuild(node, args)
         return lanewise(node.op, args, node.dtype)
 
+    def _load(self, pointer: PrimExpr, index: PrimExpr, dtype: str) -> PrimExpr:
+        match positions := self._index(index):
+            case Apply("ramp", (base, stride)) if is_zero_or_one(canonical(stride)):
+                run = load(pointer, base, dtype, self.lanes, self.mask)
+                return if_then_else(stride == 1, run, splat(load(pointer, base, dtype), self.lanes))
+            case _ if positions.lanes > 1:
+                if (
+                    found := shuffled_load(pointer, index, self.lane, dtype, self.mask)
+                ) is not None:
+                    return found
+        return load(pointer, positions, dtype, self.lanes, self.mask)
+
     def _guarded(self, node: PrimExpr) -> PrimExpr:
         """Skip a branch that no lane takes: its scalar reads may be out of bounds."""
         assert self.mask is not None
+        match node:
+            case Apply("load", (_, index)) if line := linear_in(index, self.lane):
+                if isinstance(line[1], int) and line[1] != 0:
+                    return self.expr(node)
+            case _ if node.pure:
+                return self.expr(node)
         return if_then_else(reduce_lanes("or", self.mask), self.expr(node), const(0, node.dtype))
 
     def _index(self, index: PrimExpr) -> PrimExpr:
@@ -138,10 +157,28 @@ class Vectorizer:
         """The tail of a split loop is the only vector that needs its mask."""
         under = self.under(self.expr(condition))
         assert under.mask is not None
-        some = If(cast(reduce_lanes("or", under.mask), "bool"), under.block(body))
         match condition:
-            case Apply("lt", (a, b)) if line := linear_in(a - b, self.lane):
-                if proves(line[1] >= 0):
-                    last = canonical(substitute(condition, {self.lane: self.lanes - 1}))
-                    return If(last, self.block(body), (some,))
-        return some
+            case Apply("lt", (a, b)) if (line := linear_in(a - b, self.lane)) and proves(
+                line[1] >= 0
+            ):
+                first, last = (
+                    canonical(substitute(condition, {self.lane: n})) for n in (0, self.lanes - 1)
+                )
+                count = simplify(-line[0] % self.lanes) if line[1] == 1 else None
+                if self.mask is not None:
+                    tail = If(reduce_lanes("or", under.mask), under.block(body))
+                elif isinstance(count, int) and not self.given:
+                    tail = If(first, self._narrowed(count, body))
+                else:
+                    tail = If(first, under.block(body))
+                return If(last, self.block(body), (tail,))
+        return If(cast(reduce_lanes("or", under.mask), "bool"), under.block(body))
+
+    def _narrowed(self, lanes: int, body: Block) -> Block:
+        """A tail of known length is a shorter vector."""
+        if lanes == 0:
+            return ()
+        lane = Var(self.lane.name, extent=lanes)
+        return Vectorizer(lane).block(
+            map_expressions(body, lambda expr: substitute(expr, {self.lane: lane}))
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 
 from tvm.ir.arith import ceil_div, proves
 from tvm.ir.intrinsics import reduce_lanes
@@ -15,10 +15,13 @@ PARALLEL_ELEMENTS = 2000
 BLOCK = 32  # Flags that one test can skip.
 
 
-def each_row(k: Builder, rows: Size, length: Size) -> AbstractContextManager[Size]:
+@contextmanager
+def each_row(k: Builder, rows: Size, length: Size) -> Iterator[Size]:
     """Loop over independent rows, in parallel unless there is too little in them."""
-    is_small = proves(rows * length < PARALLEL_ELEMENTS)
-    return k.range(rows, "row", kind=ForKind.SERIAL if is_small else ForKind.PARALLEL)
+    kind = ForKind.SERIAL if proves(rows * length < PARALLEL_ELEMENTS) else ForKind.PARALLEL
+    is_large = rows * length >= PARALLEL_ELEMENTS
+    with k.sharing_only_if(is_large), k.range(rows, "row", kind=kind) as row:
+        yield row
 
 
 def each_candidate(

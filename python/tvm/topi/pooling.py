@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ from tvm.topi.window import (
     make_window,
     output_sizes,
     per_axis,
+    spatial_letters,
     window_over,
     within,
 )
@@ -41,6 +43,17 @@ def _taps_within(axis: WindowAxis, output: Size, low: Size, high: Size) -> Size:
     start = axis.source(output, 0)
     first = maximum(ceil_div(low - start, axis.dilation), 0)
     return minimum(ceil_div(high - start, axis.dilation), axis.size) - first
+
+
+def averaged_count(
+    window: Sequence[WindowAxis], point: Sequence[Size], sizes: Sequence[Size], with_padding: bool
+) -> Size:
+    """What the sum of the window at `point` is divided by."""
+    count: Size = 1
+    for axis, x, size in zip(window, point, sizes, strict=True):
+        counted = (-axis.before, size + axis.after) if with_padding else (0, size)
+        count *= _taps_within(axis, x, *counted)
+    return maximum(count, 1)
 
 
 def _running_type(kind: str, dtype: str) -> str:
@@ -62,29 +75,39 @@ def pool(
     ceil_mode: bool,
     count_include_pad: bool = False,
 ) -> Tensor:
-    data = to_layout(data, layout, channels_last(rank))
     window = make_window(per_axis(pool_size, rank, "pool_size"), strides, dilation, padding)
-    shape = [data.shape[0], *output_sizes(data, window, ceil_mode), data.shape[-1]]
-    taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
-    dtype = _running_type(kind, data.dtype)
+    sizes = output_sizes(to_layout(data, layout, channels_last(rank)), window, ceil_mode)
+    places, dtype = list(map(layout.index, spatial_letters(rank))), _running_type(kind, data.dtype)
 
-    def combined(n: Size, *i: Size) -> PrimExpr:
-        point = list(map(WindowAxis.source, window, i, taps))
-        inside = within(point, data.shape[1:-1])
-        return te.reduce(
-            "max" if kind == "max" else "add", data[n, *point, i[-1]].astype(dtype), taps, inside
-        )
+    def along(source: Tensor, axes: Sequence[int]) -> Tensor:
+        taps = {places[n]: (window[n], te.reduce_axis((0, window[n].size), "tap")) for n in axes}
+
+        def combined(*i: Size) -> PrimExpr:
+            point = {place: axis.source(i[place], tap) for place, (axis, tap) in taps.items()}
+            x = source[[point.get(place, index) for place, index in enumerate(i)]].astype(dtype)
+            edges = [p for p, (axis, _) in taps.items() if ceil_mode or axis.before or axis.after]
+            inside = within([point[p] for p in edges], [source.shape[p] for p in edges])
+            loops = [tap for _, tap in taps.values()]
+            return te.reduce("max" if kind == "max" else "add", x, loops, inside)
+
+        shape = dict(enumerate(source.shape)) | {places[n]: sizes[n] for n in axes}
+        return compute(list(shape.values()), combined, f"{kind}_pool")
 
     def averaged(*i: Size) -> PrimExpr:
-        count: Size = 1
-        for axis, x, size in zip(window, i[1:], data.shape[1:], strict=False):
-            counted = (-axis.before, size + axis.after) if count_include_pad else (0, size)
-            count *= _taps_within(axis, x, *counted)
-        return (totals[i] / cast(maximum(count, 1), dtype)).astype(data.dtype)
+        point, image = ([whole[place] for place in places] for whole in (i, data.shape))
+        count = averaged_count(window, point, image, count_include_pad)
+        return (totals[i] / cast(count, dtype)).astype(data.dtype)
 
-    totals = compute(shape, combined, f"{kind}_pool")
-    result = compute(shape, averaged) if kind == "avg" else elementwise.cast(totals, data.dtype)
-    return to_layout(result, channels_last(rank), out_layout or layout)
+    # Where windows overlap much, each column is combined once, for all the windows over it.
+    *outer, last = window
+    height = product(axis.size for axis in outer)
+    is_separate = proves(height * last.stride + last.size < height * last.size) or (
+        bool(outer) and places[-1] == data.ndim - 1 and proves(last.size > last.stride)
+    )
+    steps = [range(rank - 1), [rank - 1]] if is_separate else [range(rank)]
+    totals = functools.reduce(along, steps, data)
+    result = compute(totals.shape, averaged) if kind == "avg" else totals
+    return to_layout(elementwise.cast(result, data.dtype), layout, out_layout or layout)
 
 
 def sum_pool(data: Tensor, layout: str, **window: Any) -> Tensor:

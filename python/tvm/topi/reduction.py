@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tvm.error import DTypeError
-from tvm.ir.arith import ceil_div, product
+from tvm.ir.arith import ceil_div, product, proves, same
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import identity
-from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, cast, is_float, minimum, splat
+from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, cast, is_float, minimum, select, splat
 from tvm.te import tensor as te
 from tvm.te.tensor import Extern, Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi import elementwise
-from tvm.topi.checks import Axes, accumulator, normalize_axes, normalize_axis
+from tvm.topi.checks import Axes, accumulator, checked_sizes, normalize_axes, normalize_axis
 from tvm.topi.loops import each_row
 from tvm.topi.shape import squeeze, view
 
-SCAN_LANES = 16
+SCAN_LANES = (64, 16, 1)
+FEW_RESULTS, MANY_TERMS = 16, 256
 
 
 def reduced_axes(rank: int, axis: Axes | None, exclude: bool = False) -> list[int]:
@@ -43,6 +44,15 @@ def combine(combiner: str, data: Tensor, axes: Sequence[int]) -> Tensor:
     )
 
 
+def _combine_in_steps(combiner: str, data: Tensor, axes: Sequence[int]) -> Tensor:
+    """Threads cannot share a few results, so the outer axes wait for a second step."""
+    results = product(size for axis, size in enumerate(data.shape) if axis not in axes)
+    for cut in reversed(range(1, len(axes))) if proves(results < FEW_RESULTS) else ():
+        if not proves(product(data.shape[axis] for axis in axes[cut:]) < MANY_TERMS):
+            return combine(combiner, combine(combiner, data, axes[cut:]), axes[:cut])
+    return combine(combiner, data, axes)
+
+
 def average(data: Tensor, axes: Sequence[int], lost_degrees: int = 0) -> Tensor:
     count = product(data.shape[axis] for axis in axes) - lost_degrees
     terms = data if is_float(data.dtype) else elementwise.cast(data, INDEX)
@@ -60,7 +70,26 @@ def reduce(combiner: str, data: Tensor, axis: Axes | None, keepdims: bool, exclu
     if combiner in ("and", "or") and data.dtype != "bool":
         raise DTypeError("bool", data.dtype)
     axes = reduced_axes(data.ndim, axis, exclude)
-    return _finish(combine(combiner, data, axes), data.dtype, axes, keepdims)
+    return _finish(_combine_in_steps(combiner, data, axes), data.dtype, axes, keepdims)
+
+
+def collapse_sum(data: Tensor, target_shape: Sequence[Size]) -> Tensor:
+    """Undo a broadcast from `target_shape`. A size that may turn out to be 1 sums all or one."""
+    shape = checked_sizes(target_shape)
+    require(len(shape) <= data.ndim, "a shape that {} broadcasts to", shape, got=data)
+    skipped = data.ndim - len(shape)
+    pairs = list(zip([*[1] * skipped, *shape], data.shape, strict=True))
+    for size, full in pairs:
+        require((size == full) | (size == 1), "a shape that {} broadcasts to", shape, got=data)
+    loops = [
+        te.reduce_axis((0, 1 if same(n, full) else select(n == 1, full, 1))) for n, full in pairs
+    ]
+
+    def element(*i: Size) -> PrimExpr:
+        point = [index + loop for index, loop in zip([*[0] * skipped, *i], loops, strict=True)]
+        return te.reduce("add", data[point].astype(accumulator(data.dtype)), loops)
+
+    return elementwise.cast(compute(shape, element, "collapse_sum"), data.dtype)
 
 
 def mean(data: Tensor, axis: Axes | None, keepdims: bool, exclude: bool) -> Tensor:
@@ -104,6 +133,12 @@ def arg_extreme(
     return _finish(combine(tie, compute(data.shape, candidate), axes), "int32", axes, keepdims)
 
 
+def _widest(k: Builder, length: Size, widths: Sequence[int]) -> Iterator[int]:
+    """Write code for each of `widths`, of which the first that fits in `length` runs."""
+    for fits in k.cases(len(widths) == 1 or length >= widths[0]):
+        yield from widths[:1] if fits else _widest(k, length, widths[1:])
+
+
 def scan(
     combiner: str, data: Tensor, axis: int | None, dtype: str | None, exclusive: bool | None
 ) -> Tensor:
@@ -114,8 +149,7 @@ def scan(
     length, inner = data.shape[axis], product(data.shape[axis + 1 :])
 
     def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
-        for is_wide in k.cases(inner >= SCAN_LANES):
-            lanes = SCAN_LANES if is_wide else 1
+        for lanes in _widest(k, inner, SCAN_LANES):
             strips = ceil_div(inner, lanes)
             with each_row(k, product(data.shape[:axis]) * strips, length) as task:
                 # The last strip overlaps the one before it, and writes the same values there.

@@ -248,11 +248,9 @@ def tile(data: Tensor, reps: Sequence[Size]) -> Tensor:
     reps = checked_sizes(reps, "counts")
     data = view(data, [*[1] * (len(reps) - data.ndim), *data.shape])
     counts = [*[1] * (data.ndim - len(reps)), *reps]
-    return compute(
-        [size * count for size, count in zip(data.shape, counts, strict=True)],
-        lambda *i: data[[index % size for index, size in zip(i, data.shape, strict=True)]],
-        "tile",
-    )
+    pairs = list(zip(counts, data.shape, strict=True))
+    copies = compute([n for pair in pairs for n in pair], lambda *i: data[i[1::2]], "tile")
+    return view(copies, [count * size for count, size in pairs])
 
 
 def repeat(data: Tensor, repeats: int, axis: int) -> Tensor:

@@ -44,14 +44,15 @@ def _bound(position: Size, size: Size, lowest: Size, highest: Size) -> Size:
     return simplify(minimum(maximum(position, lowest), highest))
 
 
-def strided_slice(
+def slice_box(
     data: Tensor,
     begin: Sequence[Size],
     end: Sequence[Size],
     strides: Sequence[Size] | None = None,
     axes: Sequence[int] | None = None,
     slice_mode: str = "end",
-) -> Tensor:
+) -> tuple[list[Size], list[Size], list[Size]]:
+    """The shape of a slice, and its start and its step on each axis."""
     begin, end, strides = map(whole_numbers, (begin, end, () if strides is None else strides))
     require_choice("slice_mode", slice_mode, "end", "size")
     sliced = normalize_axes(range(max(len(begin), len(end))) if axes is None else axes, data.ndim)
@@ -74,6 +75,18 @@ def strided_slice(
         span = _bound(last, size, *limits) - first
         count = ceil_div(select(rises, span, -span), maximum(select(rises, step, -step), 1))
         shape[axis], starts[axis], steps[axis] = simplify(maximum(count, 0)), first, step
+    return shape, starts, steps
+
+
+def strided_slice(
+    data: Tensor,
+    begin: Sequence[Size],
+    end: Sequence[Size],
+    strides: Sequence[Size] | None = None,
+    axes: Sequence[int] | None = None,
+    slice_mode: str = "end",
+) -> Tensor:
+    shape, starts, steps = slice_box(data, begin, end, strides, axes, slice_mode)
 
     def element(*i: Size) -> PrimExpr:
         source = [start + index * step for start, index, step in zip(starts, i, steps, strict=True)]
@@ -83,6 +96,15 @@ def strided_slice(
         return if_then_else(steps[-1] == 1, data[[*source[:-1], starts[-1] + i[-1]]], data[source])
 
     return compute(shape, element, "slice")
+
+
+def slice_like(data: Tensor, shape_like: Tensor, axes: Sequence[int] | None) -> Tensor:
+    shape, shared = list(data.shape), range(min(data.ndim, shape_like.ndim))
+    for axis in normalize_axes(axes or shared, data.ndim):
+        require(axis in shared, "an axis that {} has too", shape_like, got=axis)
+        require(shape_like.shape[axis] <= shape[axis], "room for {}", shape_like, got=data)
+        shape[axis] = shape_like.shape[axis]
+    return compute(shape, data, "slice")
 
 
 def split(data: Tensor, indices_or_sections: int | Sequence[int], axis: int) -> list[Tensor]:
@@ -158,12 +180,12 @@ def pad(
         size, x = simplify(whole - start + minimum(widths[1], 0)), index - widths[0] - start
         is_cropped = (widths[0] <= 0) & (widths[1] <= 0)
         require((size > 0) | is_cropped, "elements for {} padding to repeat", pad_mode, got=data)
-        size = maximum(size, 1)
-        if pad_mode == "edge":
-            return start + minimum(maximum(x, 0), size - 1)
-        if pad_mode == "wrap":
-            return start + x % size
-        period = maximum(2 * size - 2, 1)
-        return start + minimum(x % period, period - x % period)
+        period = maximum(2 * size - 2 if pad_mode == "reflect" else size, 1)
+        border = {
+            "edge": select(x < 0, 0, period - 1),
+            "wrap": x % period,
+            "reflect": minimum(x % period, period - x % period),
+        }
+        return start + select((x >= 0) & (x < size), x, border[pad_mode])
 
     return compute(shape, lambda *i: data[list(map(source, i, data.shape, pad_width))], "pad")

@@ -34,6 +34,10 @@ _WITH_AXIS = {
     "nn.instance_norm",
     "nn.group_norm",
 }
+# These are as fast in any layout, so they keep the one that their input comes in.
+_POOLS = {f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)}
+# Their layout holds for two arguments, and only the first would be converted.
+_PAIRED = {"nn.max_pool2d_grad", "nn.avg_pool2d_grad", "nn.conv2d_backward_weight", "nn.correlation"}
 _REDUCTIONS = {"sum", "prod", "max", "min", "mean", "variance"}
 
 
@@ -73,16 +77,25 @@ class LayoutConverter:
                 return fields[index]
             case Call("transpose", (data,)) if data in self.pending:
                 return transposed(data, permutation(node))
+            case Call("layout_transform", (data,), attrs) if self._is_opened(node):
+                return transposed(data, [attrs.src_layout.index(x) for x in attrs.dst_layout])
             case Call(str(), args, attrs) if args and not node.op.static:
                 key = next((name for name in ("data_layout", "layout") if name in attrs), None)
                 return self._convert(node, key) if key else self._follow(node)
         return None
 
+    def _is_opened(self, change: Call) -> bool:
+        """As a transpose, a change of layout can cancel with those of this pass."""
+        return f"{change.attrs.src_layout}{change.attrs.dst_layout}".isalpha()
+
     def _convert(self, call: Call, key: str) -> Expr | None:
         layout, wanted = call.attrs[key], channels_last(call.ndim - 2)
-        if layout == wanted or not layout.isalpha():  # NCHW4c is packed.
+        if layout == wanted or call.name in _PAIRED or not layout.isalpha():  # NCHW4c is packed.
             return None
-        data = transposed(call.args[0], [layout.index(letter) for letter in wanted])
+        source = call.args[0]
+        if call.name in _POOLS and not (isinstance(source, Call) and source.name == "transpose"):
+            return None
+        data = transposed(source, [layout.index(letter) for letter in wanted])
         changes = {key: wanted} | ({"out_layout": ""} if "out_layout" in call.attrs else {})
         inner = call.with_attrs([data, *call.args[1:]], **changes)
         return self._restore(

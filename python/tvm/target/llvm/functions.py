@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tvm.ir.scalar import HANDLE, Apply, Const, PrimExpr, Var, apply, cast, itemsize
+from tvm.ir.intrinsics import part_of
+from tvm.ir.scalar import HANDLE, Apply, Const, PrimExpr, Var, apply, cast, const, itemsize, select
 from tvm.runtime.abi import ALIGNMENT
 from tvm.target.llvm.values import ModuleText, ValueWriter, llvm_type, stored, type_of
 from tvm.target.target import Target
@@ -25,7 +26,10 @@ from tvm.tir.stmt import (
     Store,
     While,
     free_variables,
+    load,
 )
+
+MAX_HELD = 128  # Elements of a stack slot that may as well be read whole.
 
 
 class FunctionWriter(ValueWriter):
@@ -35,6 +39,7 @@ class FunctionWriter(ValueWriter):
         super().__init__(module)
         self.name, self.distinct = name, set(distinct)
         self._stack_slots: list[str] = []
+        self._capacities: dict[PrimExpr, int] = {}  # Of the stack slots, in elements.
 
     def define(self, params: Sequence[Var], body: Block, result: str, linkage: str = "") -> None:
         self.known.update({param: self.fresh("%p") for param in params})
@@ -68,6 +73,7 @@ class FunctionWriter(ValueWriter):
             case Allocate(var, dtype, count, lanes):
                 kind = f"{llvm_type(stored(dtype), lanes)}, {self.typed(count)}"
                 self.known[var] = self._stack_slot(kind)
+                self._capacities[var] = int(count) * lanes if isinstance(count, Const) else 0
             case Store(pointer, index, value, mask):
                 self._store(pointer, index, cast(value, stored(value.dtype)), mask)
             case Evaluate(value):
@@ -102,9 +108,26 @@ class FunctionWriter(ValueWriter):
         self._stack_slots.append(f"  {name} = alloca {kind}, align {ALIGNMENT}")
         return name
 
+    def _is_in_slot(self, base: PrimExpr, index: PrimExpr, lanes: int) -> bool:
+        """Such a vector needs no masked access, which would keep its slot out of registers."""
+        room = self._capacities.get(base, 0) - lanes
+        return isinstance(index, Const) and 0 <= index.value <= room
+
+    def _load(self, node: Apply) -> str | PrimExpr:
+        base, index, *mask = node.args
+        capacity = self._capacities.get(base, 0)
+        if not mask or not isinstance(index, Const) or not 1 < capacity <= MAX_HELD:
+            return super()._load(node)
+        whole = load(base, 0, node.dtype, capacity)
+        order = tuple(min(max(index.value + n, 0), capacity - 1) for n in range(node.lanes))
+        lanes = apply("pick", (whole, whole), node.dtype, node.lanes, order)
+        return select(mask[0], lanes, const(0, node.dtype))
+
     def _store(
         self, base: PrimExpr, index: PrimExpr, value: PrimExpr, mask: PrimExpr | None
     ) -> None:
+        if mask is not None and self._is_in_slot(base, index, value.lanes):
+            value, mask = select(mask, value, load(base, index, value.dtype, value.lanes)), None
         match mask:
             case Apply("lt", (Apply("ramp", (Const(a), Const(1))), Apply("splat", (Const(b),)))):
                 if index.lanes == 1:  # Masked stores are slow on AMD, and narrow ones are not.
@@ -113,10 +136,7 @@ class FunctionWriter(ValueWriter):
                         1 << bit for bit in range(count.bit_length()) if count >> bit & 1
                     ):
                         first = count & -2 * width
-                        piece = apply(
-                            "part" if width > 1 else "extract", (value,), value.dtype, width, first
-                        )
-                        self._store(base, index + first, piece, None)
+                        self._store(base, index + first, part_of(value, first, width), None)
                     return
         data, pointer = self.typed(value), self.pointer(base, index, value.dtype)
         if mask is None and index.lanes == 1:
@@ -177,9 +197,17 @@ class FunctionWriter(ValueWriter):
             "}",
         ])  # fmt: skip
         count = self.typed(loop.stop - loop.start)
+        shared, alone, end = self.fresh("shared"), self.fresh("alone"), self.fresh("end")
+        self.do(f"br {self.typed(loop.is_worth_sharing)}, label %{shared}, label %{alone}")
+        self.start(shared)
         self.call(
             "tvm_launch", "i32", self.typed(CONTEXT), f"ptr @{name}.entry", f"ptr {closure}", count
         )
+        self.do(f"br label %{end}")
+        self.start(alone)
+        self.compute(f"call i32 @{name}.entry(ptr {closure}, i64 0, {count}, i64 0) noinline")
+        self.do(f"br label %{end}")
+        self.start(end)
 
 
 def module_text(

@@ -10,7 +10,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tvm.ir.arith import proves
-from tvm.ir.intrinsics import FUNCTIONS, ROUNDINGS, identity, regroup, reinterpret
+from tvm.ir.intrinsics import (
+    FUNCTIONS,
+    ROUNDINGS,
+    identity,
+    part_of,
+    ramp,
+    reduce_lanes,
+    regroup,
+    reinterpret,
+)
 from tvm.ir.scalar import (
     COMPARISONS,
     HANDLE,
@@ -25,7 +34,10 @@ from tvm.ir.scalar import (
     is_float,
     is_signed,
     itemsize,
+    maximum,
+    minimum,
     select,
+    splat,
 )
 from tvm.runtime.dtype import NARROW
 from tvm.target import math as vector_math
@@ -42,6 +54,9 @@ _PAIRS = {
     256: ("avx2", "x86.avx2.pmadd.wd"),
     512: ("avx512bw", "x86.avx512.pmaddw.d.512"),
 }
+
+
+_SCALE, CURRENT_ROUNDING = "x86.avx512.mask.scalef.ps.512", 4
 
 
 def llvm_type(dtype: str, lanes: int = 1) -> str:
@@ -72,6 +87,29 @@ def _uniform(node: PrimExpr) -> PrimExpr:
 
 def _pack(lanes: list[PrimExpr]) -> PrimExpr:
     return apply("pack", tuple(lanes), lanes[0].dtype, len(lanes))
+
+
+def _in_32_bits(positions: PrimExpr, bound: PrimExpr) -> tuple[PrimExpr, PrimExpr] | None:
+    """Operands that compare as these do, in half as many registers."""
+    match positions, bound:
+        case Apply("ramp", (base, Const(step))), Apply("splat", (limit,)) if base.pure:
+            if (reach := abs(step) * positions.lanes + 1) < 1 << 30:
+                gap = maximum(minimum(limit, base + reach), base - reach) - base
+                steps = ramp(const(0, "int32"), step, positions.lanes)
+                return steps, splat(cast(gap, "int32"), positions.lanes)
+    return None
+
+
+def _extreme_lane(op: str, vector: PrimExpr) -> PrimExpr:
+    """Fold halves, which may overlap, together. One test on the side finds a NaN."""
+    best = vector
+    while best.lanes > 1:
+        half = 1 << (best.lanes - 1).bit_length() - 1
+        a, b = (part_of(best, first, half) for first in (0, best.lanes - half))
+        best = select(b < a if op == "min" else b > a, b, a)
+    if not is_float(vector.dtype):
+        return best
+    return select(reduce_lanes("or", vector != vector), math.nan, best)  # noqa: PLR0124
 
 
 class ModuleText:
@@ -169,6 +207,8 @@ class ValueWriter:
             if node.lanes == 1 and proves(args[0] >= 0, args[1] >= 0):
                 return self._divide("udiv" if op == "floordiv" else "urem", *args)
         simpler = narrow.expand(node, self.module.lacking_types)
+        if (op, node.dtype) == ("exp", "float32") and "avx512f" in self.module.target.features:
+            simpler = vector_math.exp_by_scaling(*args)
         if simpler is not None or (simpler := vector_math.expand(node)) is not None:
             for arg in args:  # First, so that recursion is no deeper than the expression as given.
                 self.value(arg)
@@ -188,6 +228,8 @@ class ValueWriter:
         return self._arithmetic(op, *args)
 
     def _compare(self, op: str, a: PrimExpr, b: PrimExpr) -> str:
+        if a.dtype == INDEX:
+            a, b = _in_32_bits(a, b) or (_in_32_bits(b, a) or (b, a))[::-1]
         if is_float(a.dtype):
             test = "fcmp une" if op == "ne" else f"fcmp o{op}"
         else:
@@ -303,6 +345,20 @@ class ValueWriter:
 
         return sum((field(a, first) * field(b, first) for first in range(0, 32, width)), total)
 
+    def _scale(self, node: Apply) -> PrimExpr:
+        """x * 2^n, by AVX-512's instruction, which takes 16 lanes."""
+        lanes, sources = max(node.lanes, 2), [splat(arg, 2) for arg in node.args]
+        pieces = []
+        for first in range(0, max(1 << (lanes - 1).bit_length(), 16), 16):
+            order = tuple(min(first + n, lanes - 1) for n in range(16))
+            x, n = (apply("pick", (each, each), node.dtype, 16, order) for each in sources)
+            operands = x, n, x, const(-1, "int16"), const(CURRENT_ROUNDING, "int32")
+            pieces.append(apply("intrinsic", operands, node.dtype, 16, _SCALE))
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [apply("join", pair, node.dtype, 2 * pair[0].lanes) for pair in pairs]
+        return part_of(pieces[0], 0, node.lanes)
+
     def _select(self, node: Apply) -> str:
         return self.compute(f"select {', '.join(map(self.typed, node.args))}")
 
@@ -360,6 +416,12 @@ class ValueWriter:
 
     def _lanes(self, node: Apply) -> str | PrimExpr:
         (vector,), op = node.args, node.detail
+        if op in ("min", "max") and node.dtype != "bool" and self.module.target.arch == "x86_64":
+            return _extreme_lane(op, vector)
+        if (lanes := 1 << (vector.lanes - 1).bit_length()) > vector.lanes:
+            # LLVM would combine an odd number of lanes one by one.
+            sources = vector, splat(identity(op, node.dtype), vector.lanes)
+            return reduce_lanes(op, apply("pick", sources, node.dtype, lanes, range(lanes)))
         if not is_float(node.dtype):
             op = "or" if (op, node.dtype) == ("add", "bool") else op
             sign = ("s" if is_signed(node.dtype) else "u") * (op in ("min", "max"))

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from tvm.ir.arith import product, proves, simplify
-from tvm.ir.scalar import HANDLE, Size, Var, itemsize
+from tvm.ir.arith import proves, simplify
+from tvm.ir.scalar import HANDLE, PrimExpr, Size, Var
 from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
 from tvm.tir.stmt import CONTEXT, WORKER, Buffer, PrimFunc, free_variables
+from tvm.topi.checks import replaced
 from tvm.topi.convolution import Convolution, TransposedConvolution
 from tvm.topi.cpu import (
     attention,
@@ -25,6 +26,7 @@ from tvm.topi.cpu import (
 )
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
+from tvm.topi.cpu.pieces import write_side_by_side
 from tvm.topi.cpu.weights import Traits
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.normalization import Softmax
@@ -50,18 +52,17 @@ class LoweredKernel:
 
 def _concatenate(k: Kernel, joined: Concatenation, epilogue: Epilogue) -> None:
     """Copy each part by itself, so that no element has to ask which part it is in."""
-    lanes = k.target.vector_bytes // max(itemsize(epilogue.anchor.dtype), 4)
-    is_last = joined.axis == epilogue.anchor.ndim - 1
+    if joined.axis == epilogue.anchor.ndim - 1:
+        write_side_by_side(k, joined.parts, epilogue.store)
+        return
     start: Size = 0
-    for parts in [joined.parts] if is_last else [[part] for part in joined.parts]:
-        with k.tasks(parts[0].shape[:-1], sum(product(part.shape) for part in parts) // 3) as row:
-            for part in parts:
-                for column, mask in k.vectors(part.shape[-1], lanes):
-                    value = k.vector(part, [*row, column], lanes, mask)
-                    place = [*row, column]
-                    place[joined.axis] += start
-                    epilogue.store(place, value, mask)
-                start = simplify(start + part.shape[joined.axis])
+
+    def store(indices: Sequence[Size], value: PrimExpr, mask: PrimExpr | None) -> None:
+        epilogue.store(replaced(indices, joined.axis, indices[joined.axis] + start), value, mask)
+
+    for part in joined.parts:
+        write_side_by_side(k, [part], store)
+        start = simplify(start + part.shape[joined.axis])
 
 
 def _has_template_types(tensor: Computed) -> bool:

@@ -10,15 +10,27 @@ from collections.abc import Container, Sequence
 
 from tvm.ir.arith import canonical, linear_in, product, proves, ravel, same, unravel
 from tvm.ir.intrinsics import FUNCTIONS
-from tvm.ir.scalar import Apply, PrimExpr, Size, applications, as_expr, itemsize, substitute
+from tvm.ir.scalar import Apply, PrimExpr, Size, Var, applications, as_expr, substitute
 from tvm.target.target import Target
 from tvm.te.schedule import Schedule, Stage
-from tvm.te.tensor import Axis, Computed, Extern, Part, Reducer, Tensor, inline, reads
+from tvm.te.tensor import (
+    Axis,
+    Computed,
+    Extern,
+    Part,
+    Reducer,
+    Tensor,
+    inline,
+    reads,
+    replace_reads,
+)
+from tvm.tir.gathers import MAX_WINDOWS, fixed_pattern, is_zero_or_one
 
 PARALLEL_ELEMENTS = 12_000  # Below this, waking the pool costs more than it saves.
 ENOUGH_TASKS = 512
 ACCUMULATORS = 4  # Vectors in flight, to hide the latency of each addition.
 MAX_UNROLLED = 9
+SHORT_ROW = 256  # Elements. Its stages stay in registers, or next to them.
 MIN_RUN = 8  # Consecutive elements that make vector code worth while.
 
 
@@ -26,13 +38,27 @@ def is_costly(expr: PrimExpr) -> bool:
     return any(node.op in (*FUNCTIONS, "pow", "div") for node in applications(expr))
 
 
+def _varies(size: Size) -> bool:
+    """Whether it depends on the output's axes, or on the elements of a tensor."""
+    if isinstance(size, int):
+        return False
+    return not size.pure or any(isinstance(var, Axis) for var in size.variables)
+
+
 def _domain(tensor: Computed) -> Size:
-    return product(axis.length for axis in (*tensor.axis, *tensor.reduce_axis))
+    """A reduction whose length varies counts as a short one."""
+    lengths = (MIN_RUN if _varies(axis.length) else axis.length for axis in tensor.reduce_axis)
+    return product([*tensor.shape, *lengths])
 
 
-def _choose_stored(schedule: Schedule) -> set[Tensor]:
+def _work(tensor: Computed, body: PrimExpr) -> Size:
+    return _domain(tensor) * (4 if is_costly(body) else 1)
+
+
+def _choose_stored(schedule: Schedule) -> None:
     stored = {t for t in schedule.tensors if t not in schedule.stage_map or t in schedule.outputs}
     stored.update(*(t.input_tensors for t in schedule.tensors if isinstance(t, Extern | Part)))
+    stored.update(read.detail for stage in schedule.stages for read in stage.op.range_reads)
     hosts: dict[Tensor, set[Computed]] = {}  # The stored stages that would evaluate each tensor.
     for stage in reversed(schedule.stages):
         tensor, mine = stage.op, hosts.get(stage.op, set())
@@ -47,7 +73,6 @@ def _choose_stored(schedule: Schedule) -> set[Tensor]:
             stage.compute_inline()
         for source in tensor.input_tensors:
             hosts.setdefault(source, set()).update({tensor} if tensor in stored else mine)
-    return stored
 
 
 def _row_rank(bodies: dict[Computed, PrimExpr], output: Computed) -> int:
@@ -76,8 +101,8 @@ def _contiguous_tail(axes: Sequence[Axis], body: PrimExpr) -> list[Axis]:
         lengths = [axis.length for axis in axes[first:]]
         fused = Axis("fused", product(lengths))
         candidate = substitute(body, dict(zip(axes[first:], unravel(fused, lengths), strict=True)))
-        tests = (node for node in applications(candidate) if node.op == "if_then_else")
-        if any(fused in test.args[0].variables for test in tests) and not same(lengths[0], 1):
+        arithmetic = replace_reads(candidate, lambda read: Var("element", read.dtype))
+        if fused in arithmetic.variables and not same(lengths[0], 1):
             break
         if not all(linear_in(position, fused) for position in _positions(candidate)):
             break
@@ -87,18 +112,20 @@ def _contiguous_tail(axes: Sequence[Axis], body: PrimExpr) -> list[Axis]:
 
 def _streams(axis: Axis, body: PrimExpr) -> bool:
     lines = (linear_in(position, axis) for position in _positions(body))
-    return any(line is not None and line[1] == 1 for line in lines)
+    return any(line and (line[1] == 1 or is_zero_or_one(line[1])) for line in lines)
 
 
 def _is_scattered(axis: Axis, body: PrimExpr) -> bool:
     """Whether neighbouring lanes would each have to divide to find their element."""
-    positions = (as_expr(position) for position in _positions(body))
-    divisions = (
-        node for p in positions for node in applications(p) if node.op in ("floordiv", "floormod")
-    )
     lane, vector = Axis("lane", MIN_RUN), Axis("vector", axis.length)
-    moved = (canonical(substitute(node, {axis: vector * MIN_RUN + lane})) for node in divisions)
-    return any(node.pure and not linear_in(node, lane) for node in moved)
+    for position in map(as_expr, _positions(body)):
+        change: dict[Var, Size] = {axis: vector * MIN_RUN + lane}
+        divisions = (node for node in applications(position) if node.op in ("floordiv", "floormod"))
+        moved = (canonical(substitute(node, change)) for node in divisions)
+        if any(node.pure and not linear_in(node, lane) for node in moved):
+            if not fixed_pattern(substitute(position, change), lane):
+                return True
+    return False
 
 
 def _split_innermost(stage: Stage, axis: Axis, width: Size) -> Axis:
@@ -108,24 +135,30 @@ def _split_innermost(stage: Stage, axis: Axis, width: Size) -> Axis:
 
 
 def _vector_width(length: Size, lanes: int, registers: int) -> int:
-    """Several registers if they divide `length`, or if it is so long that the tail is nothing."""
+    """A fixed tail is a shorter vector. Any other costs as much as a whole one, so it is narrow."""
     if not isinstance(length, int):
-        return lanes * registers
-    while registers > 1 and length % (lanes * registers) and length < 16 * lanes * registers:
-        registers //= 2
+        return lanes * 2
     return max(min(lanes * registers, length), 1)
 
 
 def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> list[Axis]:
     """Vectorize after the first `rows` axes. Returns the loops over outputs, outermost first."""
     tensor = stage.op
-    lanes = target.vector_bytes // max(itemsize(tensor.dtype), 4)
+    lanes = target.lanes(tensor.dtype)
+    # Lanes run a reduction together, so its range cannot differ between them.
+    ranges = [n for axis in tensor.reduce_axis for n in (axis.start, axis.length) if _varies(n)]
+    fixing = {var for bound in ranges for var in as_expr(bound).variables}
+    rows = max([rows, *(n + 1 for n, axis in enumerate(tensor.axis) if axis in fixing)])
     spatial = [axis for axis in tensor.axis[rows:] if axis.length != 1]
     # Lanes cannot share out the terms of a user's reducer.
     summed = () if isinstance(tensor.combiner, Reducer) else tensor.reduce_axis
     reducing = [axis for axis in summed if axis.length != 1]
     across = bool(spatial) and (
-        not reducing or _streams(spatial[-1], body) or not _streams(reducing[-1], body)
+        not reducing
+        or bool(ranges)
+        or _streams(spatial[-1], body)
+        or not _streams(reducing[-1], body)
+        or (proves(reducing[-1].length <= MAX_WINDOWS) and not proves(spatial[-1].length < MIN_RUN))
     )
     is_heavy = bool(tensor.combiner) or is_costly(body)
     if across and not is_heavy and _is_scattered(last := spatial[-1], body):
@@ -159,21 +192,53 @@ def _parallelize(stage: Stage, loops: list[Axis], work: Size) -> None:
         stage.parallel(stage.fuse(*loops[:count]))
 
 
-def schedule_generic(output: Tensor, known: Container[Tensor], target: Target) -> Schedule:
-    schedule = Schedule([output], known)
-    stored = _choose_stored(schedule)
-    bodies = {s.op: inline(s.op.body, stored) for s in schedule.stages if s.op in stored}
+def _stored_bodies(schedule: Schedule) -> dict[Computed, PrimExpr]:
+    stored = {*schedule.tensors} - {stage.op for stage in schedule.stages if stage.is_inlined}
+    return {s.op: inline(s.op.body, stored) for s in schedule.stages if s.op in stored}
+
+
+def forerunners(schedule: Schedule, output: Tensor) -> list[Tensor]:
+    """At most one stage that can wait in the output's memory, as the terms of a softmax can.
+
+    Its arithmetic then hides the time that this memory takes to reach the cache.
+    """
+    bodies = _stored_bodies(schedule)
+    if not isinstance(output, Computed) or output.combiner or not output.ndim:
+        return []
+    sources = [read for read in reads(bodies[output]) if read.detail in bodies]
+    moved = {r.detail for r in sources if not all(map(same, r.args, output.axis))}
+    alike = (
+        tensor
+        for tensor in (read.detail for read in sources)
+        if (tensor.dtype, tensor.ndim) == (output.dtype, output.ndim)
+        and all(map(same, tensor.shape, output.shape))
+        and tensor not in moved
+        and not tensor.combiner
+    )
+    return [] if proves(output.shape[-1] <= SHORT_ROW) else list(alike)[:1]
+
+
+def is_worth_sharing(schedule: Schedule) -> PrimExpr:
+    """Whether there is enough work for the parallel loops, once the sizes are known."""
+    work = sum(_work(tensor, body) for tensor, body in _stored_bodies(schedule).items())
+    return as_expr(bool(schedule.extern_stages) or work >= PARALLEL_ELEMENTS)
+
+
+def schedule_generic(
+    output: Tensor, known: Container[Tensor], target: Target, others: Sequence[Tensor] = ()
+) -> Schedule:
+    schedule = Schedule([output, *others], known)
+    _choose_stored(schedule)
+    bodies = _stored_bodies(schedule)
     has_externs = any(isinstance(tensor, Extern | Part) for tensor in schedule.tensors)
     rows = (
         _row_rank(bodies, output)
-        if len(bodies) > 1 and isinstance(output, Computed) and not has_externs
+        if len(bodies) > 1 and isinstance(output, Computed) and not has_externs and not others
         else 0
     )
     if proves(product(output.shape[:rows]) < 2 * target.num_cores):
         rows = 0
-    work = {
-        tensor: _domain(tensor) * (4 if is_costly(body) else 1) for tensor, body in bodies.items()
-    }
+    work = {tensor: _work(tensor, body) for tensor, body in bodies.items()}
     for tensor, body in bodies.items():
         loops = _schedule_inner(schedule[tensor], body, rows, target)
         if not rows:

@@ -30,7 +30,8 @@ from tvm.te.tensor import Axis, Computed, Tensor, dependencies, inline, replace_
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import WORKER, Buffer, ForKind, Let, load
 from tvm.tir.vectorize import Vectorizer
-from tvm.topi.cpu.generic import schedule_generic
+from tvm.topi.cpu.generic import MIN_RUN, forerunners, is_worth_sharing, schedule_generic
+from tvm.topi.cpu.pieces import copy_by_pieces
 from tvm.topi.cpu.transposition import copy_by_squares
 from tvm.topi.cpu.weights import Traits
 
@@ -95,11 +96,29 @@ class Kernel(Builder):
         )
         return self.constants[stages[0]] if stages[0] in self.constants and all(moves) else Traits()
 
+    def is_map(self, tensor: Tensor) -> bool:
+        """Whether each element is a plain expression of what is in memory."""
+        stages = (t for t in dependencies([tensor], self.buffers) if t not in self.buffers)
+        return tensor not in self.buffers and all(
+            isinstance(t, Computed) and not t.combiner for t in stages
+        )
+
     def compute(self, tensor: Tensor, into: Buffer) -> None:
-        if tensor not in self.buffers and copy_by_squares(self, tensor, into):
-            return
+        if self.is_map(tensor) and isinstance(getattr(tensor, "structure", None), Reshaped):
+            # In the shape that it had, no index needs dividing.
+            (source,) = tensor.input_tensors or [tensor]
+            if source is not tensor and self.is_map(source) and source.ndim > 0:
+                if not proves(source.shape[-1] < MIN_RUN):
+                    self.compute(source, attrs.evolve(into, shape=source.shape))
+                    return
+        if not (copy_by_squares(self, tensor, into) or copy_by_pieces(self, tensor, into)):
+            self.compute_by_schedule(tensor, into)
+
+    def compute_by_schedule(self, tensor: Tensor, into: Buffer) -> None:
         schedule = schedule_generic(tensor, self.buffers.keys() - {tensor}, self.target)
-        Lowering(self, schedule, {**self.buffers, tensor: into}).run()
+        written = dict.fromkeys([tensor, *forerunners(schedule, tensor)], into)
+        with self.sharing_only_if(is_worth_sharing(schedule)):
+            Lowering(self, schedule, self.buffers | written).run()
 
     def materialize(self, tensor: Tensor) -> Buffer:
         """`tensor` in memory. If it follows from constants, the compiler computes it once."""
@@ -190,7 +209,10 @@ class Kernel(Builder):
     def tasks(self, extents: Sequence[Size], cycles: Size) -> Iterator[list[Size]]:
         """Loop over a grid, in parallel unless the whole of it takes too few `cycles`."""
         kind = ForKind.SERIAL if proves(cycles < PARALLEL_CYCLES) else ForKind.PARALLEL
-        with self.range(product(extents), "task", kind=kind) as task:
+        with (
+            self.sharing_only_if(cycles >= PARALLEL_CYCLES),
+            self.range(product(extents), "task", kind=kind) as task,
+        ):
             self.worker = WORKER if kind is ForKind.PARALLEL and isinstance(task, Var) else 0
             yield [
                 self.let(i, "i", n) if n != 1 else 0
