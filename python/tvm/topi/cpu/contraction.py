@@ -368,7 +368,7 @@ def convolution_problem(k: Kernel, conv: Convolution, shape: Shape) -> Problem:
         # A group's last step reads on into the next, where it meets weights of zero.
         image = pad_constant(image, [*[(0, 0)] * (image.ndim - 1), (0, -depth % arithmetic.group)])
     if (
-        arithmetic.group == 1
+        arithmetic.group == conv.groups == 1
         and proves(image.shape[-1] < FEW_CHANNELS)
         and streaming_axis(k, image)
     ):
