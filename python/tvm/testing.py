@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import UnsupportedError
 from tvm.runtime.devices import Device, device
+from tvm.runtime.devices import enabled as device_enabled
 from tvm.runtime.dtype import widened
 from tvm.runtime.ndarray import as_numpy
 
@@ -20,13 +20,6 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
     actual, desired = widened(as_numpy(actual)), widened(as_numpy(desired))
     np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
     np.testing.assert_allclose(actual, desired, rtol, atol)
-
-
-def device_enabled(target: object) -> bool:
-    try:
-        return device(target).exist
-    except UnsupportedError:
-        return False
 
 
 def enabled_targets() -> list[tuple[str, Device]]:

@@ -136,6 +136,13 @@ def test_partition_keeps_values(pattern, expr, expected, arguments):
     assert_close(outputs(instance(result), **inputs), outputs(instance(expr), **inputs))
 
 
+def test_many_partitions_are_typed_in_linear_time():
+    chain = X
+    for _ in range(1500):
+        chain = relay.exp(-chain)
+    assert is_op("exp")(is_op("negative")(ANY)).partition(chain).checked_type == X.checked_type
+
+
 def test_merge_composite_follows_the_table():
     table = [
         ("strided", is_op("nn.relu")(CONV), lambda call: call.args[0].attrs.strides[0].value > 1),

@@ -30,6 +30,11 @@ def test_nodes_read_as_in_tvm():
     assert call.op == relay.op.get(call.op.name) == tvm.ir.Op.get("nn.conv2d")
     assert (call.attrs.channels.value, call.attrs.get_int_tuple("strides")) == (3, (2, 2))
     assert [size.value for size in main.ret_type.shape] == [1, 3, 3, 3]
+    assert (
+        (np.ones(1, "float32") * call.shape[1]).dtype
+        == (np.float32(1) / call.shape[1]).dtype
+        == "float32"
+    )
     assert isinstance(main, relay.function.Function)
     assert not relay.ty.is_dynamic(main.checked_type)
 
@@ -272,7 +277,9 @@ def test_weights_that_stay_inputs_are_loaded_and_shared():
     first.load_params(saved := relay.save_param_dict({"w": w}))
     second.share_params(first, saved)
     assert np.shares_memory(first.get_input("w").view, second.get_input("w").view)
-    assert_close(outputs(second, x=x), [x @ w.T])
+    second.set_input_zero_copy(x=tvm.nd.array(x))
+    second.set_output_zero_copy(0, out := tvm.nd.empty((2, 3)))
+    assert_close([*outputs(second), out.numpy()], [x @ w.T] * 2)
 
 
 # The counts of weights, with those of the norms, are those of torchvision and Keras.

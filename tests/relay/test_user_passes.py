@@ -50,7 +50,7 @@ def test_the_normal_forms():
     body = relay.If(const(0.0) > S, shared, shared * shared)
     anf = run_opt_pass(body, transform.ToANormalForm())
     expected = relay.parse("""def @main(%x: float32) {
-        let %a = 0f; let %b = less(%x, %a); let %c = negative(%x);
+        let %a = 0f; let %b = greater(%a, %x); let %c = negative(%x);
         let %d = if (%b) { %c } else { let %e = multiply(%c, %c); %e }; %d }""")
     assert_structural_equal(anf, expected["main"].body, map_free_vars=True)
     assert_structural_equal(run_opt_pass(anf, transform.ToGraphNormalForm()), body)

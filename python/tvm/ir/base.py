@@ -106,6 +106,11 @@ class Integer(int):
     def astype(self, dtype: str) -> scalar.PrimExpr:
         return scalar.const(int(self)).astype(dtype)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """Only a plain int adapts to an array's type. NumPy would take this one for an int64."""
+        plain = (int(each) if isinstance(each, Integer) else each for each in inputs)
+        return getattr(ufunc, method)(*plain, **options)
+
 
 def _freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):

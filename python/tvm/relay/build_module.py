@@ -36,6 +36,7 @@ __getattr__ = lazy_names(__name__, {"create_executor": "tvm.relay.executor:creat
 
 GRAPH_PASSES = [
     transform.DefuseOps(),
+    transform.Legalize(),  # Only users attach rules for it.
     transform.LowerControlFlow(),  # From here on, each function is a plain graph.
     transform.SymbolicShapes(),  # Everything after it sees exact shapes, and keeps its guards.
     transform.SimplifyInference(),  # Turns batch norm into arithmetic that can fold.

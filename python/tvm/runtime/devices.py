@@ -42,6 +42,14 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     return Device(CPU if kind == CPU else CUDA, dev_id)
 
 
+def enabled(target: object) -> bool:
+    """Whether models for this target can run here."""
+    try:
+        return device(target).exist
+    except UnsupportedError:
+        return False
+
+
 def cpu(dev_id: int = 0) -> Device:
     return Device(CPU, dev_id)
 

@@ -44,6 +44,7 @@ class GraphModule:
             [*enumerate(self._inputs), *self._by_name.items()]
         )
         self._resizable = [port for port in self._outputs if None in port.info.shape]
+        self._destinations: dict[int, NDArray] = {}
         self._has_run = False
         self._lock = threading.Lock()  # Native code must never see the frame change under it.
 
@@ -83,8 +84,24 @@ class GraphModule:
             for name, array in params.items():
                 self._set(name, array)
 
-    def set_input_zero_copy(self, key: str | int, value: Any) -> None:
+    def set_input_zero_copy(
+        self, key: str | int | None = None, value: Any = None, **params: Any
+    ) -> None:
         """Let runs read an array, or any DLPack tensor, where it is. Its type must be exact."""
+        for name, each in (params if key is None else {key: value, **params}).items():
+            self._borrow(name, each)
+
+    def set_output_zero_copy(self, key: int, value: NDArray) -> None:
+        """Have each run leave an output in `value` too. That takes one copy."""
+        if not 0 <= key < len(self._outputs):
+            raise IndexError(f"no output {key}: the model has {len(self._outputs)}")
+        info = self._outputs[key].info
+        if value.dtype != info.dtype or not info.accepts(value.shape):
+            raise ShapeError(str(info), f"{value.dtype}{list(value.shape)}", f"output {key}")
+        with self._lock:
+            self._destinations[key] = value
+
+    def _borrow(self, key: str | int, value: Any) -> None:
         is_foreign = not isinstance(value, NDArray | np.ndarray)
         port, array = self._input(key), as_numpy(from_dlpack(value) if is_foreign else value)
         with self._lock:
@@ -137,6 +154,8 @@ class GraphModule:
                     raise InputError(f"inputs that were never set: {', '.join(unset)}")
             self._frame.run(self._resizable if had_run else self._outputs)
             self._has_run = True
+            for index, out in self._destinations.items():
+                self.get_output(index, out)
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, which the next run overwrites, or a copy in `out`."""

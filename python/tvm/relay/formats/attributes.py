@@ -121,7 +121,7 @@ def stored_call(op: Op, args: Sequence[Expr], written: Mapping[str, Any]) -> Cal
         args = args[:1]  # TVM passes the mean too.
     if op.name == "dyn.nn.pad" and "dynamic" not in values:
         args, values["dynamic"] = [*args[:1], *args[:0:-1]], ["pad_width"]
-    if op.num_inputs < 0:  # It was not declared by a builder's signature.
+    if op.num_inputs < 0 or type(op) is not Op:  # No builder's signature declares it.
         return Call(op, args, {**op.defaults, **{k: v for k, v in values.items() if _is_data(v)}})
     dynamic = values.pop("dynamic", _DYNAMIC.get(op.static.name, ())) if op.static else ()
     for name, value in values.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from tvm.error import UnsupportedError
 from tvm.ir.transform import Pass
@@ -54,6 +55,9 @@ class _ToDesired(LayoutConverter):
                 self.users_own.add(node)
         return super().__call__(node)
 
+    def _is_opened(self, change: Call) -> bool:
+        return change.args[0] in self.pending and super()._is_opened(change)
+
     def _convert(self, call: Call, key: str) -> Expr | None:
         (data, *others), attrs, name = call.args, call.attrs, str(call.name)
         layout, changes = attrs[key], dict[str, str]()
@@ -83,12 +87,13 @@ class _ToDesired(LayoutConverter):
 
     def run(self, body: Expr) -> Expr:
         body, done = rewrite(body, self), dict[Expr, Expr]()
+        change = cache(op.layout_transform)
         for node in post_order(body):
             done[node] = new = rebuilt(node, done)
             if isinstance(node, Call) and node.name == "transpose" and node not in self.users_own:
                 if layouts := self.layouts.get(tuple(permutation(node))):
                     with spanning(node.span):
-                        done[node] = op.layout_transform(new.children[0], *layouts)
+                        done[node] = change(new.children[0], *layouts)
         return done[body]
 
 

@@ -88,6 +88,7 @@ def _on(*names: str) -> Callable[[Rule], Rule]:
 
 def _affine(data: Expr, call: Call) -> _Affine:
     """`data` with the parameters of a `quantize` or a `dequantize`."""
+    _need(not is_float(data.dtype))
     scale, zero = (rewrite(arg, fold) for arg in call.args[1:])
     _need(isinstance(scale, Constant) and isinstance(zero, Constant) and (scale.array > 0).all())
     values = (x.array.reshape(()) if x.array.size == 1 else x.array for x in (scale, zero))  # type: ignore[attr-defined]
@@ -171,10 +172,10 @@ def _widened(x: _Affine) -> _Affine:
 def _sum(call: Call, args: Sequence[Any], end: _Affine | None) -> _Affine:
     if call.name != "nn.bias_add" and (result := _between_bytes(call, args, end)):
         return result
-    # The operand with the finer steps keeps them.
+    # Totals in int32 keep their steps. Of two, the coarser one does, so that nothing overflows.
     candidates = [n for n, arg in enumerate(args) if isinstance(arg, _Affine)]
     _need(candidates := [n for n in candidates if args[n].data.shape == call.shape])
-    main = max(candidates, key=lambda n: args[n].data.dtype == "int32")
+    main = max(candidates, key=lambda n: (args[n].data.dtype == "int32", args[n].scale.max()))
     x, other = _widened(args[main]), args[1 - main]
     axis = call.args[1 - main].ndim - call.ndim + x.axis % max(call.ndim, 1)
     if call.name == "nn.bias_add":

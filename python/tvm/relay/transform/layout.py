@@ -34,10 +34,15 @@ _WITH_AXIS = {
     "nn.instance_norm",
     "nn.group_norm",
 }
-# These are as fast in any layout, so they keep the one that their input comes in.
+LONG_ROW, FEW_CHANNELS = 48, 8
 _POOLS = {f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)}
 # Their layout holds for two arguments, and only the first would be converted.
-_PAIRED = {"nn.max_pool2d_grad", "nn.avg_pool2d_grad", "nn.conv2d_backward_weight", "nn.correlation"}
+_PAIRED = {
+    "nn.max_pool2d_grad",
+    "nn.avg_pool2d_grad",
+    "nn.conv2d_backward_weight",
+    "nn.correlation",
+}
 _REDUCTIONS = {"sum", "prod", "max", "min", "mean", "variance"}
 
 
@@ -59,6 +64,17 @@ def _renamed_axes(call: Call, moved: list[int]) -> dict[str, Any] | None:
     if call.name == "nn.pad":
         return {"pad_width": [attrs.pad_width[axis] for axis in _inverse(moved)]}
     return None
+
+
+def _pools_in_place(call: Call) -> bool:
+    """Whether vectors along the rows of a channels-first input beat transposing it and back."""
+    source, attrs = call.args[0], call.attrs
+    if attrs.layout[1] != "C" or (isinstance(source, Call) and source.name == "transpose"):
+        return False
+    channels, *_, width = source.shape[1:]
+    is_long = isinstance(width, int) and width >= LONG_ROW
+    is_thin = isinstance(channels, int) and channels < FEW_CHANNELS
+    return is_long or is_thin or bool(attrs.pool_size[-1] <= attrs.strides[-1])
 
 
 class LayoutConverter:
@@ -92,10 +108,9 @@ class LayoutConverter:
         layout, wanted = call.attrs[key], channels_last(call.ndim - 2)
         if layout == wanted or call.name in _PAIRED or not layout.isalpha():  # NCHW4c is packed.
             return None
-        source = call.args[0]
-        if call.name in _POOLS and not (isinstance(source, Call) and source.name == "transpose"):
+        if call.name in _POOLS and _pools_in_place(call):
             return None
-        data = transposed(source, [layout.index(letter) for letter in wanted])
+        data = transposed(call.args[0], [layout.index(letter) for letter in wanted])
         changes = {key: wanted} | ({"out_layout": ""} if "out_layout" in call.attrs else {})
         inner = call.with_attrs([data, *call.args[1:]], **changes)
         return self._restore(

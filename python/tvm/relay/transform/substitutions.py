@@ -1,4 +1,4 @@
-"""Passes that replace single calls, for users who ask for them. A build runs none of them."""
+"""Passes that replace single calls, for users who ask for them."""
 
 from __future__ import annotations
 
