@@ -30,7 +30,7 @@ EXACT = {
     "clamp": lambda q: F.hardtanh(q, -0.5, 1.0),
     "sigmoid": torch.sigmoid,
     "add-scalar": lambda q: torch.ops.quantized.add_scalar(q, 0.5),
-    "add-large-scalar": lambda q: torch.ops.quantized.add_scalar(q, 5.0),
+    "add-large-scalar": lambda q: torch.ops.quantized.add_scalar(q, 5.1),
     "mul-scalar": lambda q: torch.ops.quantized.mul_scalar(q, -2.0),
     "add": lambda q: torch.ops.quantized.add_relu(q, q.transpose(2, 3), 0.071, 9),
     "cat": lambda q: torch.ops.quantized.cat([q, q.sigmoid()], 1, 0.047, 99),

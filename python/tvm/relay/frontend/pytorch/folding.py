@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import attrs
 import numpy as np
 import torch
 
-from tvm.relay.frontend.pytorch.operands import as_array
+from tvm.relay.frontend.pytorch.operands import as_array, element_type
 
 MAX_REFOLDS = 3  # What changes more often is passed in with each call instead.
 _address = torch._C._data_address  # Unlike `data_ptr`, this does not count as a write.
@@ -55,6 +56,27 @@ def _adopt(weight: torch.Tensor) -> None:
     storage._swap_data_ptr_(storage.clone())
 
 
+def _read_only(snapshot: torch.Tensor) -> np.ndarray:
+    """DLPack would count as a write, and so cost a copy."""
+    size, dtype = snapshot.itemsize, element_type(snapshot.dtype)
+    if snapshot.numel() == 0 or snapshot.is_neg():
+        return as_array(snapshot.clone())
+    memory: Any = (ctypes.c_uint8 * snapshot.untyped_storage().nbytes()).from_address(
+        _address(snapshot)
+    )
+    memory.owner, strides = snapshot, [step * size for step in snapshot.stride()]
+    array = np.ndarray(snapshot.shape, dtype, memory, snapshot.storage_offset() * size, strides)
+    array.flags.writeable = False
+    return array
+
+
+def _places(tensors: Iterable[torch.Tensor]) -> list[int]:
+    """Where the first element of each is. This runs for every weight in every call."""
+    if hasattr(torch.Tensor, "const_data_ptr"):
+        return list(map(torch.Tensor.const_data_ptr, tensors))
+    return [_address(each) + each.storage_offset() * each.itemsize for each in tensors]
+
+
 def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch.equal(*(x.detach().reshape(-1).view(torch.uint8) for x in (a, b))))
 
@@ -65,24 +87,23 @@ class _Folded:
 
     snapshots: dict[int, torch.Tensor]
     run: Any
-    places: list[tuple[int, int]] = attrs.field(factory=list)
-
-    def _places(self, tensors: Any) -> list[tuple[int, int]]:
-        return [(_address(tensors[n]), tensors[n].storage_offset()) for n in self.snapshots]
+    places: list[int] = attrs.field(factory=list)
 
     def changed(self, inputs: Sequence[Any]) -> list[int]:
         """Some operators move a weight without changing it. Then it only needs a new snapshot."""
-        if (places := self._places(inputs)) == self.places:
+        if _places(map(inputs.__getitem__, self.snapshots)) == self.places:
             return []
         changed = []
-        for n, place, old in zip(self.snapshots, places, self._places(self.snapshots), strict=True):
-            if place != old:
-                is_same = _have_same_bits(inputs[n], self.snapshots[n])
-                if is_same and (snapshot := _snapshot(inputs[n], [])) is not None:
-                    self.snapshots[n] = snapshot
+        for n, old in self.snapshots.items():
+            if _places([inputs[n]]) != _places([old]):
+                if (
+                    _have_same_bits(inputs[n], old)
+                    and (new := _snapshot(inputs[n], [])) is not None
+                ):
+                    self.snapshots[n] = new
                 else:
                     changed.append(n)
-        self.places = self._places(self.snapshots)
+        self.places = _places(self.snapshots.values())
         return changed
 
 
@@ -101,17 +122,17 @@ class Builds:
     def current(self, inputs: Sequence[Any]) -> Any:
         """What `build` gives for the weights as they are now."""
         with self._lock:
-            key = tuple(id(inputs[n]) for n in self.weights)
+            key = tuple(map(id, map(inputs.__getitem__, self.weights)))
             if folded := self._builds.get(key):
                 if not (changed := folded.changed(inputs)):
                     return folded.run
                 self._forget(key, changed)
-                key = tuple(id(inputs[n]) for n in self.weights)
+                key = tuple(map(id, map(inputs.__getitem__, self.weights)))
             files = _private_file_mappings()
             with torch.inference_mode(False), torch.no_grad():
                 taken = ((n, _snapshot(inputs[n], files)) for n in self.weights)
                 snapshots = {n: each for n, each in taken if each is not None}
-                run = self._build({n: as_array(each.clone()) for n, each in snapshots.items()})
+                run = self._build({n: _read_only(each) for n, each in snapshots.items()})
             self._builds[key] = _Folded(snapshots, run)
             self._watchers[key] = [
                 weakref.ref(inputs[n], lambda _, n=n: self._forget(key, [n]))  # type: ignore[misc]

@@ -158,6 +158,8 @@ def batch_norm(
     *_: bool,
 ) -> Expr:
     """A layer that tracks no statistics uses the batch's own, in either mode."""
+    if 0 in x.shape:
+        return x
     wide = widened(x)
     if mean is None or variance is None:
         mean, variance = (f(wide, 1, exclude=True) for f in (op.mean, op.variance))

@@ -74,14 +74,14 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x.clone(), torch.ones_like(x, dtype=torch.bool)
 
 
-@decomposition("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+@decomposition("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
     """The results after the first are only for the backward pass."""
-    (_, mode, _, scales, has_end), padding = rest[:5], rest[5] if rest[5:] else None
+    _, mode, _, scales, has_end, padding = rest
     places = torch.arange(indices.size(0))
     bags = torch.searchsorted(offsets.long(), places, right=True) - 1
     count = offsets.size(0) - has_end
-    if padding is not None and padding >= 0:  # torch.nn.functional has wrapped it around.
+    if padding >= 0:
         bags = bags.masked_fill(indices == padding, count)
     rows = functional.embedding(indices, weight)
     rows = rows if scales is None else rows * scales[:, None]
@@ -89,6 +89,13 @@ def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) 
     how = ("sum", "mean", "amax")[mode]
     totals = totals.scatter_reduce(0, bags[:, None].expand_as(rows), rows, how, include_self=False)
     return totals[:count], None, None, None
+
+
+@decomposition("embedding_bag")
+def public_embedding_bag(weight: Tensor, *rest: Any) -> Any:
+    """Here a negative padding index counts from the end."""
+    padding = -1 if rest[7:] in ((), (None,)) else rest[7] % weight.size(0)
+    return embedding_bag(weight, *rest[:7], padding)
 
 
 @decomposition("_cdist_forward")
