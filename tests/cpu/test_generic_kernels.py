@@ -88,6 +88,12 @@ ROWS = {
         lambda *parts: relay.concatenate(parts, 1),
         lambda *parts: np.concatenate(parts, 1),
     ),
+    "one-row-products": (
+        [(3, 1, 45), (3, 45, 70)],
+        lambda a, b: relay.nn.batch_matmul(a, b, transpose_b=False),
+        np.matmul,
+    ),
+    "one-row-dense": ([(1, 45), (70, 45)], relay.nn.dense, lambda a, b: a @ b.T),
     "sum-middle": reducing("sum", (3, 5, 131), 1),
     "sum-of-three": reducing("sum", (77, 3), 1),
     "sum-all": reducing("sum", (3, 17, 301), None),
@@ -101,6 +107,7 @@ ROWS = {
     "pool-strided": max_pooling((1, 3, 9, 151), 3, 2, 1),
     "pool-apart": max_pooling((1, 3, 9, 71), 2, 2, 0),
     "pool-overlapping": max_pooling((1, 3, 9, 20), 5, 1, 2),
+    "pool-transposed": max_pooling((1, 19, 9, 20), 3, 1, 1),
     "pool-channels-last": max_pooling((1, 9, 7, 21), 5, 1, 2, "NHWC"),
 }
 

@@ -5,7 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvm.ir.arith import simplify
-from tvm.ir.scalar import Apply, PrimExpr, Size, Var, apply, as_expr, const, splat, substitute
+from tvm.ir.intrinsics import ramp
+from tvm.ir.scalar import (
+    INDEX,
+    Apply,
+    Const,
+    PrimExpr,
+    Size,
+    Var,
+    apply,
+    as_expr,
+    const,
+    splat,
+    substitute,
+)
 from tvm.tir.stmt import load
 
 MAX_WINDOWS = 4
@@ -52,7 +65,13 @@ def _pick(a: PrimExpr, b: PrimExpr, order: Sequence[int]) -> PrimExpr:
 
 
 def _window_mask(window: range, offsets: Sequence[int], mask: PrimExpr) -> PrimExpr:
-    """An element is needed if a lane that reads it is on."""
+    """An element is needed if a lane that reads it is on. Those between do no harm."""
+    step = offsets[1]
+    match mask:
+        case Apply("lt", (Apply("ramp", (base, Const(1))), Apply("splat", (stop,)))):
+            is_even = step > 0 and list(offsets) == list(range(0, step * len(offsets), step))
+            if is_even and stop.dtype == INDEX and stop.pure and base.pure:
+                return ramp(window.start, 1, len(window)) <= (stop - base - 1) * step
     readers = [[n for n, offset in enumerate(offsets) if offset == place] for place in window]
     off, result = splat(const(False), mask.lanes), None
     for turn in range(max(map(len, readers))):

@@ -251,6 +251,12 @@ def statements(block: Block) -> Iterator[Stmt]:
         yield stmt
 
 
+def expressions(block: Block) -> Iterator[PrimExpr]:
+    """The operands of every statement."""
+    parts = (part for stmt in statements(block) for _, part in _parts(stmt))
+    return (part for part in parts if isinstance(part, PrimExpr))
+
+
 def free_variables(block: Block) -> list[Var]:
     """The variables that `block` uses and does not bind, oldest first."""
     used: set[Var] = set()

@@ -14,7 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from tvm.ir.arith import same, simplify
+from tvm._lazy import lazy_names
+from tvm.ir.arith import proves, same, simplify
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import absolute, function
 from tvm.ir.scalar import (
@@ -83,6 +84,10 @@ class _ResizedAxis:
     @property
     def is_unchanged(self) -> bool:
         return self.is_scaled_by(1) and (self.start, self.stop) == (0, 1)
+
+    @property
+    def shrinks(self) -> bool:
+        return proves(self.new < self.old if self.scale is None else self.scale < 1)
 
     @property
     def ratio(self) -> PrimExpr:
@@ -237,7 +242,9 @@ def resize(
 
         return compute(checked_sizes(replaced(source.shape, place, axis.new)), element, "resize")
 
-    sampled = functools.reduce(along, sorted(changed, reverse=True), data)
+    # Inner axes need gathers, so they come when there are the fewest rows.
+    order = sorted(changed, key=lambda place: (0, place) if changed[place].shrinks else (1, -place))
+    sampled = functools.reduce(along, order, data)
     return _extrapolated(sampled, changed, const(extrapolation_value, dtype))
 
 
@@ -360,3 +367,9 @@ def upsampling3d(
 ) -> Tensor:
     scales = [scale_d, scale_h, scale_w]
     return _upsample(data, scales, layout, method, coordinate_transformation_mode)
+
+
+# The same under TVM's names and signatures.
+__getattr__ = lazy_names(
+    __name__, {f"resize{rank}d": f"tvm.topi.functions:resize{rank}d" for rank in (1, 2, 3)}
+)

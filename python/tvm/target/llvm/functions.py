@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tvm.ir.intrinsics import part_of
-from tvm.ir.scalar import HANDLE, Apply, Const, PrimExpr, Var, apply, cast, const, itemsize, select
+from tvm.ir.scalar import (
+    HANDLE,
+    INDEX,
+    Apply,
+    Const,
+    PrimExpr,
+    Var,
+    apply,
+    cast,
+    const,
+    itemsize,
+    select,
+)
 from tvm.runtime.abi import ALIGNMENT
 from tvm.target.llvm.values import ModuleText, ValueWriter, llvm_type, stored, type_of
 from tvm.target.target import Target
@@ -25,11 +37,25 @@ from tvm.tir.stmt import (
     Stmt,
     Store,
     While,
+    expressions,
     free_variables,
     load,
 )
 
 MAX_HELD = 128  # Elements of a stack slot that may as well be read whole.
+
+
+def _divisions(expr: PrimExpr) -> tuple[Apply, ...]:
+    """The quotients and remainders of indices by sizes that are not constant, inner ones first."""
+    if not isinstance(expr, Apply):
+        return ()
+    if "divisions" not in expr.facts:
+        found = [each for arg in expr.args for each in _divisions(arg)]
+        if expr.op in ("floordiv", "floormod") and (expr.dtype, expr.lanes) == (INDEX, 1):
+            found += [expr] * (expr.pure and not isinstance(expr.args[1], Const))
+        expr.facts["divisions"] = tuple(dict.fromkeys(found))
+    known: tuple[Apply, ...] = expr.facts["divisions"]
+    return known
 
 
 class FunctionWriter(ValueWriter):
@@ -149,6 +175,10 @@ class FunctionWriter(ValueWriter):
         )
 
     def _loop(self, loop: For) -> None:
+        # LLVM leaves a division in its loop, for fear of a trap. Ours never do.
+        for division in dict.fromkeys(d for e in expressions(loop.body) for d in _divisions(e)):
+            if all(var in self.known for var in division.variables):
+                self.value(division)
         start, stop = self.value(loop.start), self.value(loop.stop)
         inside, latch, end = self.fresh("loop"), self.fresh("latch"), self.fresh("end")
 

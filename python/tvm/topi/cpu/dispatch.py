@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from tvm.ir.arith import proves, simplify
+from tvm.ir.arith import product, proves, same, simplify
 from tvm.ir.scalar import HANDLE, PrimExpr, Size, Var
 from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
@@ -92,6 +92,14 @@ def _is_a_few_sums(epilogue: Epilogue) -> bool:
     return type(epilogue) is Epilogue and proves(anchor.shape[-1] == 1) and is_long
 
 
+def _reads_b_once(k: Kernel, operands: MatrixProduct, epilogue: Epilogue) -> bool:
+    """Each matrix meets one row, so packing it at run time would cost more than the product."""
+    anchor, b = epilogue.anchor, operands.b
+    is_lone = same(product(anchor.shape[:-1]), product(b.shape[:-2]))
+    is_plain = type(epilogue) is Epilogue and b.dtype == "float32"
+    return is_lone and is_plain and not k.is_constant(b)
+
+
 def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> None:
     shape = epilogue.anchor.shape
     match [anchor.structure for anchor in anchors]:
@@ -100,6 +108,8 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
         case [Convolution() as conv] if depthwise.applies(conv):
             depthwise.convolution(k, conv, epilogue)
         case [Convolution() | MatrixProduct()] if _is_a_few_sums(epilogue):
+            k.compute(epilogue.output, epilogue.out.memory)
+        case [MatrixProduct() as operands] if _reads_b_once(k, operands, epilogue):
             k.compute(epilogue.output, epilogue.out.memory)
         case [Convolution() as conv]:
             paired = pairing.choose(k, conv, shape)

@@ -6,11 +6,19 @@ stages work row by row, as in softmax and the norms, they run together while a r
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from tvm.ir.arith import canonical, linear_in, product, proves, ravel, same, unravel
 from tvm.ir.intrinsics import FUNCTIONS
-from tvm.ir.scalar import Apply, PrimExpr, Size, Var, applications, as_expr, substitute
+from tvm.ir.scalar import (
+    Apply,
+    PrimExpr,
+    Size,
+    Var,
+    applications,
+    as_expr,
+    substitute,
+)
 from tvm.target.target import Target
 from tvm.te.schedule import Schedule, Stage
 from tvm.te.tensor import (
@@ -53,6 +61,17 @@ def _domain(tensor: Computed) -> Size:
 
 def _work(tensor: Computed, body: PrimExpr) -> Size:
     return _domain(tensor) * (4 if is_costly(body) else 1)
+
+
+def reread_by_windows(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The lone operands of reductions that read their elements more than once."""
+    return [
+        tensor.input_tensors[0]
+        for tensor in tensors
+        if isinstance(tensor, Computed) and tensor.combiner and len(tensor.input_tensors) == 1
+        if tensor.ndim == tensor.input_tensors[0].ndim
+        and not proves(_domain(tensor) <= product(tensor.input_tensors[0].shape))
+    ]
 
 
 def _choose_stored(schedule: Schedule) -> None:
@@ -134,13 +153,6 @@ def _split_innermost(stage: Stage, axis: Axis, width: Size) -> Axis:
     return inner
 
 
-def _vector_width(length: Size, lanes: int, registers: int) -> int:
-    """A fixed tail is a shorter vector. Any other costs as much as a whole one, so it is narrow."""
-    if not isinstance(length, int):
-        return lanes * 2
-    return max(min(lanes * registers, length), 1)
-
-
 def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> list[Axis]:
     """Vectorize after the first `rows` axes. Returns the loops over outputs, outermost first."""
     tensor = stage.op
@@ -160,6 +172,7 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
         or not _streams(reducing[-1], body)
         or (proves(reducing[-1].length <= MAX_WINDOWS) and not proves(spatial[-1].length < MIN_RUN))
     )
+    is_unrolled = proves(product(axis.length for axis in reducing) <= MAX_UNROLLED)
     is_heavy = bool(tensor.combiner) or is_costly(body)
     if across and not is_heavy and _is_scattered(last := spatial[-1], body):
         # Unrolled, the divisions become constant offsets, and a copy takes a cycle an element.
@@ -168,9 +181,12 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
         stage.unroll(_split_innermost(stage, last, length if is_short else MIN_RUN))
     elif axes := list(tensor.axis[rows:] if across else summed):
         axis = stage.fuse(*_contiguous_tail(axes, body))
-        width = _vector_width(axis.length, lanes, ACCUMULATORS if is_heavy else 2)
+        # An unknown tail costs as much as a whole vector. A fixed one is just a shorter vector.
+        is_wide = is_heavy if isinstance(axis.length, int) else across and not is_unrolled
+        width = lanes * (ACCUMULATORS if is_wide else 2)
+        width = max(min(width, axis.length), 1) if isinstance(axis.length, int) else width
         stage.vectorize(_split_innermost(stage, axis, width))
-    if across and proves(product(axis.length for axis in reducing) <= MAX_UNROLLED):
+    if across and is_unrolled:
         for axis in reducing:
             if isinstance(axis.length, int) and proves(axis.length > 0, axis.start == 0):
                 stage.unroll(axis)

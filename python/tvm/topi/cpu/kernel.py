@@ -30,9 +30,15 @@ from tvm.te.tensor import Axis, Computed, Tensor, dependencies, inline, replace_
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import WORKER, Buffer, ForKind, Let, load
 from tvm.tir.vectorize import Vectorizer
-from tvm.topi.cpu.generic import MIN_RUN, forerunners, is_worth_sharing, schedule_generic
+from tvm.topi.cpu.generic import (
+    MIN_RUN,
+    forerunners,
+    is_worth_sharing,
+    reread_by_windows,
+    schedule_generic,
+)
 from tvm.topi.cpu.pieces import copy_by_pieces
-from tvm.topi.cpu.transposition import copy_by_squares
+from tvm.topi.cpu.transposition import copy_by_squares, streaming_axis
 from tvm.topi.cpu.weights import Traits
 
 T = TypeVar("T")
@@ -115,6 +121,9 @@ class Kernel(Builder):
             self.compute_by_schedule(tensor, into)
 
     def compute_by_schedule(self, tensor: Tensor, into: Buffer) -> None:
+        for source in reread_by_windows(dependencies([tensor], self.buffers)):
+            if streaming_axis(self, source) is not None:
+                self.materialize(source)
         schedule = schedule_generic(tensor, self.buffers.keys() - {tensor}, self.target)
         written = dict.fromkeys([tensor, *forerunners(schedule, tensor)], into)
         with self.sharing_only_if(is_worth_sharing(schedule)):

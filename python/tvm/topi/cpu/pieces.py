@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tvm.topi.cpu.kernel import Kernel
 
 MAX_PIECES = 5
-TASK_ELEMENTS = 2048  # Enough to pay for the divisions that find a task's place.
+BAND_ELEMENTS = 2048  # Enough to pay for the divisions that find a task's place.
 
 Writer = Callable[[Sequence[Size], PrimExpr, PrimExpr | None], None]
 
@@ -27,7 +27,7 @@ def write_side_by_side(k: Kernel, pieces: Sequence[Tensor], store: Writer) -> No
     """Hand `store` the vectors of `pieces`, as if they were joined along their last axis."""
     *outer, height = pieces[0].shape[:-1] or [1]
     width = simplify(sum(piece.shape[-1] for piece in pieces))
-    band = ceil_div(TASK_ELEMENTS, width + 1)
+    band = ceil_div(BAND_ELEMENTS, width + 1)
     band = band if isinstance(band, int) else k.size(band, "band")
     cycles = product([*outer, height, width]) // 3
     with (
