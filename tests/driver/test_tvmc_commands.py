@@ -173,7 +173,7 @@ ERRORS = {
     "compile m.onnx -o absent/": "absent/: the folder absent does not exist",
     "compile m.onnx -o models": "models: is a folder",
     "compile m.onnx -o ''": "the name of the output file is empty",
-    "compile m.onnx -o m.dll": "a .tar package or a .so library",
+    "compile m.onnx -o m.dll": "m.dll: ... a .tar package or a .so library",
     "run absent.tar": "absent.tar: No such file",
     "run half.tar": "half.tar: ... cut short",
     "run m.onnx": "m.onnx: not a tvm-relay package",

@@ -88,7 +88,7 @@ class GraphModule:
         self, key: str | int | None = None, value: Any = None, **params: Any
     ) -> None:
         """Let runs read an array, or any DLPack tensor, where it is. Its type must be exact."""
-        for name, each in (params if key is None else {key: value, **params}).items():
+        for name, each in [(key, value)] * (key is not None) + list(params.items()):
             self._borrow(name, each)
 
     def set_output_zero_copy(self, key: int, value: NDArray) -> None:
@@ -101,7 +101,7 @@ class GraphModule:
         with self._lock:
             self._destinations[key] = value
 
-    def _borrow(self, key: str | int, value: Any) -> None:
+    def _borrow(self, key: Any, value: Any) -> None:
         is_foreign = not isinstance(value, NDArray | np.ndarray)
         port, array = self._input(key), as_numpy(from_dlpack(value) if is_foreign else value)
         with self._lock:
