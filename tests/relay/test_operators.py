@@ -29,5 +29,5 @@ def test_operator(row, mode):
 def test_every_operator_has_a_row():
     covered = {row.name for row in ROWS} | {f"dyn.{row.name}" for row in ROWS if row.has_values}
     # The quantised operators have a table of their own, and the checks are part of control flow.
-    wanted = {name for name in registry.operator_names() if not name.startswith("qnn.")}
+    wanted = {name for name in registry.operator_names() if not name.startswith(("qnn.", "test."))}
     assert sorted(wanted - covered - {"require", "require_between"}) == []

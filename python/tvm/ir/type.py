@@ -22,6 +22,13 @@ class Any:
     def __repr__(self) -> str:
         return "?"
 
+    def _unknown(self, _: object) -> Any:
+        """Arithmetic on an unknown size, as in a user's type relation, gives another."""
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _unknown
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _unknown
+
 
 class Type(Node):
     __slots__ = ()

@@ -65,7 +65,19 @@ from tvm.relay.expr import (
 )
 from tvm.relay.expr_functor import ExprFunctor, ExprMutator, ExprVisitor
 from tvm.relay.formats.parser import fromtext, parse, parse_expr
-from tvm.relay.op import image, nn, random, vision
+from tvm.relay.op import (
+    annotation,
+    image,
+    logsumexp,
+    mean_std,
+    mean_variance,
+    nn,
+    random,
+    reverse_reshape,
+    segment_sum,
+    std,
+    vision,
+)
 from tvm.relay.prelude import Prelude
 from tvm.relay.scope_builder import ScopeBuilder
 from tvm.relay.transform import build_config

@@ -12,6 +12,7 @@ from typing import Any
 from tvm.error import DTypeError, ModelError, ShapeError
 from tvm.ir import scalar
 from tvm.ir import type as types
+from tvm.ir.base import dependency_order
 from tvm.ir.module import IRModule
 from tvm.ir.type import FuncType, IncompleteType, RefType, TensorType, TupleType, Type
 from tvm.relay import adt
@@ -71,6 +72,7 @@ class _Inference(Unifier):
         super().__init__()
         self.nodes, self.functions, self.own = nodes, functions, set(nodes)
         self.binder = {var: node for node in nodes for var in node.binders}
+        self.calls = {node.op: node for node in nodes if isinstance(node, Call) and not node.name}
         self.waiting: list[Expr] = []  # Nodes that need more of their arguments' types.
 
     def run(self) -> None:
@@ -108,7 +110,11 @@ class _Inference(Unifier):
             case Function() if (
                 var.known_type and is_complete(var.known_type) and var not in self.own
             ):
-                return var.known_type  # It was free when its uses gave it a type.
+                return _known(var)  # It was free when its uses gave it a type.
+            case Function(params) if binder in self.calls and not self.has_hole(var):
+                given = dict(zip(params, self.calls[binder].args, strict=False)).get(var)
+                if given is not None and given.known_type and is_complete(given.known_type):
+                    self.flow(given.known_type, self.hole(var), var)
             case Let(_, Function() as function) if function.known_type is None:
                 return self._signature(function)
             case Let(_, value) if value.known_type:
@@ -152,7 +158,13 @@ class _Inference(Unifier):
         if call.name:
             if not is_complete(given) and not self._complete_arguments(call):
                 return self._wait(call)
-            return _known(definition(call)) if call.op.is_composite else instantiate(call).type
+            if not call.op.is_composite:
+                return instantiate(call).type
+            with blaming(location(call)):
+                own: Type | None = call.op.declared_type(
+                    [arg.checked_type for arg in call.args], call.attrs
+                )
+            return own or _known(definition(call))
         callee = call.op.checked_type
         if isinstance(callee, IncompleteType):
             self._require(callee, FuncType(given.fields, self.hole(call)), call, "a callee")
@@ -238,10 +250,16 @@ class _Inference(Unifier):
         raise ModelError(f"the constructor {node.name_hint} belongs to no TypeData")
 
 
+def _arguments_first(node: Expr) -> Sequence[Expr]:
+    """Then a function that is called where it stands finds the types of its parameters at once."""
+    if isinstance(node, Call) and isinstance(node.op, Function):
+        return sorted(node.children, key=lambda child: child is node.op)
+    return node.children
+
+
 def infer(*roots: Expr, functions: Mapping[str, Function] = {}) -> None:
     """`functions` are what global variables stand for."""
-    untyped = (post_order(root, lambda node: node.known_type is not None) for root in roots)
-    nodes = list(dict.fromkeys(node for walk in untyped for node in walk))
+    nodes = list(dependency_order(roots, _arguments_first, lambda n: n.known_type is not None))
     try:
         _Inference(nodes, functions).run()
     except Exception:

@@ -29,7 +29,6 @@ def _argument(kind: Mapping[str, Any], words: Iterator[int]) -> Any:
     return NDArray(np.frombuffer(memory, dtype).reshape(shape))
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))
 def _call_packed(context: int, description: bytes, frame: Any) -> int:
     """The arrays are views of the kernel's memory, and are valid only during the call."""
     try:
@@ -42,4 +41,6 @@ def _call_packed(context: int, description: bytes, frame: Any) -> int:
     return 0
 
 
-ADDRESS = ctypes.cast(_call_packed, ctypes.c_void_p).value
+_PARAMETERS = ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64)
+_NATIVE = ctypes.CFUNCTYPE(ctypes.c_int32, *_PARAMETERS)(_call_packed)
+ADDRESS = ctypes.cast(_NATIVE, ctypes.c_void_p).value

@@ -106,12 +106,13 @@ class Lowering:
                         message = f"the range of {loop} depends on {var}, which is not around it"
                         raise nest.stage.refusal("reorder", message)
                 if loop.length != 1:
-                    stack.enter_context(self.k.loop(loop, 0, loop.length, self._kind(nest, loop)))
+                    length = self._flat(as_expr(loop.length))
+                    stack.enter_context(self.k.loop(loop, 0, length, self._kind(nest, loop)))
                 outer = {*outer, loop}
                 for condition in nest.conditions if conditions is None else conditions:
                     needed = condition.variables.intersection(nest.loops)
                     if loop in needed and needed <= outer:
-                        stack.enter_context(self.k.if_(condition))
+                        stack.enter_context(self.k.if_(self._flat(condition)))
                 if with_guests:
                     self._prefetch(nest, loop)
                     for guest in self.placement.guests.get((nest, loop), ()):
@@ -234,7 +235,7 @@ def _edges(nest: Nest, loops: Sequence[Axis], outer: Set[Var]) -> dict[PrimExpr,
     tile = [axis for axis in loops if not axis.is_reduction]
     if not any(nest.kinds.get(axis) is ForKind.UNROLLED for axis in tile):
         return {}
-    edges = {}
+    edges: dict[PrimExpr, PrimExpr] = {}
     for condition in nest.conditions:
         moving = condition.variables.intersection(nest.loops) - outer
         if moving and moving <= set(tile) and isinstance(condition, Apply):

@@ -178,7 +178,7 @@ def extern(
     shapes = list(map(as_shape, shape if is_several else [shape]))
     if strangers := [each for each in inputs if not isinstance(each, Tensor)]:
         raise DTypeError("tensors as inputs", repr(strangers[0]), name)
-    ins, outs = ([x] if isinstance(x, Buffer) else x for x in (in_buffers, out_buffers))
+    ins, outs = ([x] if isinstance(x, DeclaredBuffer) else x for x in (in_buffers, out_buffers))
     ins = ins or [decl_buffer(each.shape, each.dtype, each.name) for each in inputs]
     if outs is None:
         if dtype is None and len({each.dtype for each in inputs}) != 1:

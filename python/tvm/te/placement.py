@@ -34,12 +34,15 @@ class Placement:
             if isinstance(tensor, Scan):
                 self._find_steps(tensor)
         needed = {*self.aliases, *(t for op in schedule.extern_stages for t in op.input_tensors)}
+        ranges = [read.detail for stage in schedule.stages for read in stage.op.range_reads]
+        needed.update(ranges)
         inlined = {
             op
             for op, stage in schedule.stage_map.items()
             if stage.is_inlined and not any(t in given or t in needed for t in op.outputs)
         }
         self._stored = {tensor for tensor in schedule.tensors if tensor.op not in inlined}
+        self._ranges = {tensor.op for tensor in ranges}
         self._uses: dict[Tensor, list[tuple[Nest, Apply]]] = defaultdict(list)
         self._has_guests = bool(self._scans) or any(s.attached for s in schedule.stages)
         for tensor in reversed(schedule.tensors):
@@ -82,6 +85,8 @@ class Placement:
         if host is None or (loop := host.loop_for(scope)) is None:
             message = f"{op.name} is computed at {scope}, which {parent.op.name} no longer has"
             raise stage.refusal("compute_at", message)
+        if op in self._ranges:
+            raise stage.refusal("compute_at", f"{op.name} gives a reduction's range: keep it whole")
         uses, outer = self._uses[op], host.around(loop)
         outside = [n.stage.op for n, _ in uses if not self._is_inside(n, host, loop)] + [
             reader

@@ -25,7 +25,7 @@ def _loops(size: Size) -> set[Var]:
 
 
 def _steady(size: Size) -> Size:
-    if _loops(size := simplify(size)):
+    if _loops(size := simplify(size)) or not as_expr(size).pure:
         raise _Unbounded
     return size
 

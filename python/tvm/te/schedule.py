@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,7 @@ from tvm.error import ScheduleError, UnsupportedError
 from tvm.ir.arith import ravel
 from tvm.ir.base import dependency_order
 from tvm.ir.intrinsics import identity
-from tvm.ir.scalar import Apply, PrimExpr, Size, all_of, const, if_then_else, substitute
+from tvm.ir.scalar import Apply, PrimExpr, Size, Var, all_of, const, if_then_else, substitute
 from tvm.te.nest import Nest, make_nest
 from tvm.te.stage import Stage, iteration
 from tvm.te.tensor import (
@@ -56,14 +56,12 @@ class Schedule:
 
     def _update(self) -> None:
         self.tensors = self.upstream(self.outputs)
-        self.stage_map, self.extern_stages = (
-            {
-                t: stages.get(t) or Stage(t, self)
-                for t in self.tensors
-                if isinstance(t, kind) and t not in self.known
-            }
-            for stages, kind in ((self.stage_map, Computed), (self.extern_stages, Extern))
-        )
+        self.stage_map = self._stages(Computed, self.stage_map)
+        self.extern_stages = self._stages(Extern, self.extern_stages)
+
+    def _stages(self, kind: type, earlier: Mapping[Tensor, Stage]) -> dict[Tensor, Stage]:
+        ops = (t for t in self.tensors if isinstance(t, kind) and t not in self.known)
+        return {op: earlier.get(op) or Stage(op, self) for op in ops}
 
     def inputs(self, tensor: Tensor) -> Sequence[Tensor]:
         return () if tensor in self.known else self.redefined.get(tensor, tensor).input_tensors
@@ -133,7 +131,7 @@ class Schedule:
         leaves = [axis for axis in stage.loops if not axis.is_reduction]
         plain.roots, plain.loops = op.axis, leaves
         nest, axes = make_nest(plain), [Axis(f"{axis.name}_c", axis.length) for axis in leaves]
-        renamed = dict(zip(nest.loops, axes, strict=True))
+        renamed: dict[Var, Axis] = dict(zip(nest.loops, axes, strict=True))
         nest.values = {axis: substitute(value, renamed) for axis, value in nest.values.items()}
         nest.conditions = [substitute(condition, renamed) for condition in nest.conditions]
         summed = tuple(map(nest.moved, op.reduce_axis))
@@ -174,7 +172,7 @@ class Schedule:
         plain.loops = [*op.axis, *leaves]
         nest, kept = make_nest(plain), Axis(axis.name, axis.length)
         loops = dict(zip(leaves, nest.loops[op.ndim :], strict=True))
-        change = {loops.pop(axis): kept}
+        change: dict[Var, Axis] = {loops.pop(axis): kept}
         terms = [substitute(term, change) for term in _terms(op, nest)[: op.num_outputs]]
         combiner = op.combiner
         partial = attrs.evolve(combiner, has_start=False) if isinstance(combiner, Reducer) else None

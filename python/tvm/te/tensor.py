@@ -246,7 +246,13 @@ class Computed(Tensor):
 
     @cached_property
     def input_tensors(self) -> tuple[Tensor, ...]:
-        return tuple(dict.fromkeys(read.detail for read in reads(self.body)))
+        return tuple(dict.fromkeys(read.detail for read in (*reads(self.body), *self.range_reads)))
+
+    @property
+    def range_reads(self) -> list[Apply]:
+        """A reduction may read its range from a tensor, as over a row of a sparse matrix."""
+        bounds = (bound for axis in self.reduce_axis for bound in (axis.start, axis.length))
+        return [read for bound in bounds if isinstance(bound, PrimExpr) for read in reads(bound)]
 
     @cached_property
     def is_static(self) -> bool:

@@ -153,7 +153,7 @@ class Match:
                 wanted = declared.steps[-back]
                 if isinstance(wanted, Var) or declared.shape[-back] != 1:
                     self.bind(wanted, stride, f"a stride of {declared.name}")
-        return substituted(getattr(self.intrinsic, part), self.values)
+        return as_block(substituted(getattr(self.intrinsic, part), self.values))
 
 
 def match_intrinsic(

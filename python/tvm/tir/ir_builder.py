@@ -22,7 +22,7 @@ from tvm.tir import nodes
 from tvm.tir.buffer import DeclaredBuffer, decl_buffer
 from tvm.tir.builder import Builder
 from tvm.tir.op import as_block, convert
-from tvm.tir.stmt import Allocate, Block, ForKind, If
+from tvm.tir.stmt import Allocate, Block, ForKind, If, Stmt
 
 _KINDS = {
     **{"serial": ForKind.SERIAL, "parallel": ForKind.PARALLEL},
@@ -59,6 +59,10 @@ class IRBuilder(Builder):
     def emit(self, *statements: Any) -> None:
         super().emit(*as_block(statements))
 
+    @property
+    def current_block(self) -> list[Stmt]:
+        return self._blocks[-1]
+
     def get(self) -> Block:
         if len(self._blocks) > 1:
             raise ScheduleError("get() comes after the end of every loop and scope")
@@ -94,7 +98,7 @@ class IRBuilder(Builder):
         return self.if_(cast(cond, "bool"))
 
     def else_scope(self) -> AbstractContextManager[None]:
-        last = self._blocks[-1][-1:]
+        last = self.current_block[-1:]
         if not last or not isinstance(last[0], If) or last[0].otherwise:
             raise ScheduleError("else_scope can only follow an if_scope")
         return self.else_()

@@ -11,6 +11,7 @@ from tvm.ir.arith import simplify
 from tvm.ir.scalar import INDEX, Apply, Const, PrimExpr, Size, as_expr, is_float, split_lanes
 from tvm.tir import op, stmt
 from tvm.tir.stmt import Buffer, ForKind, map_expressions
+from tvm.tir.vectorize import Vectorizer
 
 
 def node_class(name: str, make: Callable[..., Any], test: Callable[[Any], bool]) -> Any:
@@ -48,6 +49,11 @@ def loop(
             raise ScheduleError(f"only a loop of fixed length can be {kind.value}, not {loop_var}")
         values = {loop_var: start + (loop_var := scalar.Var(loop_var.name, extent=length))}
         block, start = map_expressions(block, lambda e: scalar.substitute(e, values)), 0
+    if kind is ForKind.VECTORIZED:
+        try:
+            Vectorizer(loop_var).block(block)
+        except ScheduleError:  # Lanes that need variables or loops of their own run in turn.
+            kind = ForKind.SERIAL
     return stmt.For(loop_var, as_expr(start, INDEX), as_expr(start + length, INDEX), kind, block)
 
 

@@ -30,6 +30,7 @@ from tvm.topi.checks import (
     checked_sizes,
     is_from_data,
     normalize_axes,
+    require_choice,
     require_rank,
     single,
 )
@@ -54,6 +55,18 @@ def tensor_of(values: Sequence[Operand], shape: Sequence[int], dtype: str) -> Te
         return result
 
     return compute(shape, element, "values")
+
+
+def meshgrid(data: Sequence[Tensor], indexing: str) -> list[Tensor]:
+    require_choice("indexing", indexing, "ij", "xy")
+    require(all(each.ndim <= 1 for each in data), "scalars or vectors", got=data)
+    axes = list(range(len(data)))
+    axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+    shape = [product(data[n].shape) for n in axes]
+    return [
+        compute(shape, lambda *i, x=x, axis=axis: x[[i[axis]][: x.ndim]], "meshgrid")
+        for x, axis in zip(data, axes, strict=True)
+    ]
 
 
 def shape_of(data: Tensor, dtype: str) -> Tensor:

@@ -46,7 +46,7 @@ from tvm.topi.shape import view
 Moves = Callable[[Builder, Buffer], Iterator[tuple[Size, Size]]]
 
 
-def _position(index: PrimExpr, size: Size, mode: str = "raise") -> PrimExpr:
+def safe_position(index: PrimExpr, size: Size, mode: str = "raise") -> PrimExpr:
     """A position that is always safe to use. In "raise" mode, negatives count from the end."""
     index = index.astype(INDEX)
     if mode == "wrap":
@@ -80,7 +80,7 @@ def take(data: Tensor, indices: Tensor, axis: int | None, batch_dims: int, mode:
 
     def element(*i: Size) -> PrimExpr:
         return data[
-            [*i[:axis], _position(indices[i[:batch] + i[axis:stop]], size, mode), *i[stop:]]
+            [*i[:axis], safe_position(indices[i[:batch] + i[axis:stop]], size, mode), *i[stop:]]
         ]
 
     return compute(replaced(data.shape, axis, *indices.shape[batch:]), element, "take")
@@ -100,7 +100,7 @@ def gather(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     _require_elementwise(data, indices, axis)
     size = data.shape[axis]
     return compute(
-        indices.shape, lambda *i: data[replaced(i, axis, _position(indices[i], size))], "gather"
+        indices.shape, lambda *i: data[replaced(i, axis, safe_position(indices[i], size))], "gather"
     )
 
 
@@ -120,7 +120,9 @@ def gather_nd(
     require_shape(indices, [count, *data.shape[:batch_dims], *indices.shape[1 + batch_dims :]])
 
     def element(*i: Size) -> PrimExpr:
-        point = [_position(indices[n, *i[:rank]], data.shape[batch_dims + n]) for n in range(count)]
+        point = [
+            safe_position(indices[n, *i[:rank]], data.shape[batch_dims + n]) for n in range(count)
+        ]
         return data[[*i[:batch_dims], *point, *i[rank:]]]
 
     return compute([*indices.shape[1:], *data.shape[batch_dims + count :]], element, "gather_nd")
@@ -159,7 +161,9 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
 
     def moves(k: Builder, where: Buffer) -> Iterator[tuple[Size, Size]]:
         with k.range(points) as p:
-            point = [k.let(_position(where[n * points + p], data.shape[n])) for n in range(count)]
+            point = [
+                k.let(safe_position(where[n * points + p], data.shape[n])) for n in range(count)
+            ]
             with k.range(run) as i:
                 yield p * run + i, ravel(point, data.shape[:count]) * run + i
 
@@ -177,7 +181,7 @@ def scatter_elements(
         with ExitStack() as loops:
             i = [loops.enter_context(k.range(size)) for size in indices.shape]
             source = ravel(i, indices.shape)
-            position = k.let(_position(where[source], data.shape[axis]))
+            position = k.let(safe_position(where[source], data.shape[axis]))
             yield source, ravel(replaced(i, axis, position), data.shape)
 
     return _scatter(data, indices, updates, reduction, moves)

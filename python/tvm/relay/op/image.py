@@ -12,9 +12,10 @@ from functools import partial
 
 from tvm.relay.expr import Expr
 from tvm.relay.op.registry import OpPattern, operator
-from tvm.topi import sampling
+from tvm.topi import filters, sampling
 from tvm.topi.image import resample as resample_axis
 from tvm.topi.image import resize
+from tvm.topi.window import Sizes
 
 
 @operator(partial(resize, 1), OpPattern.INJECTIVE, prefix="image.")
@@ -107,3 +108,31 @@ def grid_sample(
 
     `method` is "nearest", "bilinear" or "bicubic". Padding is "zeros", "border" or "reflection".
     """
+
+
+@operator(filters.crop_and_resize, OpPattern.COMM_REDUCE, prefix="image.")
+def crop_and_resize(
+    data: Expr,
+    boxes: Expr,
+    box_indices: Expr,
+    crop_size: Sizes,
+    layout: str,
+    method: str = "bilinear",
+    extrapolation_value: float = 0,
+    out_dtype: str | None = None,
+) -> Expr:
+    """Sample each box (y1, x1, y2, x2), where 0 and 1 are the first and the last pixel."""
+
+
+@operator(filters.dilation2d, OpPattern.COMM_REDUCE, prefix="image.")
+def dilation2d(
+    data: Expr,
+    weight: Expr,
+    strides: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
+    dilations: Sizes = (1, 1),
+    data_layout: str = "NCHW",
+    kernel_layout: str = "IHW",
+    out_dtype: str = "",
+) -> Expr:
+    """Morphological dilation: the maximum of each window plus `weight`, over zero padding."""

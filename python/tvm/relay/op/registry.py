@@ -12,6 +12,8 @@ import attrs
 import numpy as np
 
 from tvm.error import UnsupportedError
+from tvm.ir.base import Attrs
+from tvm.ir.type import Type
 from tvm.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -72,6 +74,10 @@ class Op:
 
     def reset_attr(self, attr_name: str) -> None:
         self.attached.pop(attr_name, None)
+
+    def declared_type(self, kinds: Sequence[Type], given: Attrs) -> Type | None:
+        """Only a user's operator has a rule for its type apart from `compute`."""
+        return None
 
     def takes_value(self, position: int) -> bool:
         return self.values_from is not None and position >= self.values_from
@@ -181,6 +187,7 @@ def operator(
                 {n: given[n].array.tolist() for n in computed if isinstance(given[n], Constant)}
             )
             given = tidy(given)
+            count = results(given) if results else 0
             args = [_argument(given.pop(name)) for name in tensors]
             if dynamic := [name for name in computed if isinstance(given[name], Expr)]:
                 call = Call(
@@ -190,7 +197,6 @@ def operator(
                 )
             else:
                 call = Call(op, args, given)
-            count = results(given) if results else 0
             return TupleWrapper(call, count) if count else call
 
         return cast(Builder, build)

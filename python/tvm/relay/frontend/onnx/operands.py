@@ -11,6 +11,8 @@ from tvm.error import ModelError, OpAttributeUnImplemented, UnsupportedError
 from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, const
+from tvm.relay.op.sizing import reshaped as reshaped
+from tvm.relay.op.sizing import sizes_of as sizes_of
 from tvm.runtime.dtype import dtype_name
 from tvm.topi.checks import accumulator
 
@@ -56,20 +58,6 @@ def integers(values: Any) -> Expr:
 def widened(x: Expr) -> Expr:
     """float16 as float32, for steps whose intermediate values would overflow."""
     return x if accumulator(x.dtype) == x.dtype else x.astype(accumulator(x.dtype))
-
-
-def sizes_of(data: Expr, start: int = 0, stop: int | None = None) -> Expr:
-    """data.shape[start:stop] as a tensor."""
-    shape = data.shape[start:stop]
-    if all(isinstance(size, int) for size in shape):
-        return integers(shape)
-    end = data.ndim if stop is None else stop
-    return op.strided_slice(op.shape_of(data, "int64"), [start], [end])
-
-
-def reshaped(data: Expr, *sizes: Expr) -> Expr:
-    """`data` in the shape that the vectors `sizes` spell together."""
-    return op.reshape(data, op.concatenate(sizes, 0), allowzero=True)
 
 
 def scalar(value: Expr) -> Expr:

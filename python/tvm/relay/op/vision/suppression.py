@@ -50,7 +50,7 @@ def _size(data: Expr, axis: int) -> Expr:
     return _field(shape_of(data), axis)
 
 
-def _positions(data: Expr, axis: int) -> Expr:
+def positions_along(data: Expr, axis: int) -> Expr:
     return arange(_size(data, axis), dtype="int32")
 
 
@@ -121,7 +121,7 @@ def non_max_suppression(
     """
     require_rank(data, 3)
     zero, lowest, length = const(0, data.dtype), const(-math.inf, data.dtype), _size(data, 1)
-    places, is_active = _positions(data, 1), _scalar(iou_threshold, data.dtype) > zero
+    places, is_active = positions_along(data, 1), _scalar(iou_threshold, data.dtype) > zero
     is_valid = places < expand_dims(valid_count.astype("int32"), 1)
     scores = where(is_active, _field(data, score_index), zero)
     order = argsort(where(_both(is_valid, scores > lowest), scores, lowest), 1, is_ascend=False)
@@ -156,7 +156,7 @@ def non_max_suppression(
 
 def _by_image(scores: Expr, chosen: Expr) -> list[Expr]:
     """The classes, boxes and scores of a choice, with one row for each image."""
-    classes = expand_dims(_positions(chosen, 1), 1) + zeros_like(chosen)
+    classes = expand_dims(positions_along(chosen, 1), 1) + zeros_like(chosen)
     values = take(scores, chosen, 2, batch_dims=2)
     return [reshape(each, [0, -3]) for each in (classes, chosen, values)]
 
