@@ -6,7 +6,8 @@ stages work row by row, as in softmax and the norms, they run together while a r
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 
 from tvm.ir.arith import canonical, linear_in, product, proves, ravel, same, unravel
 from tvm.ir.intrinsics import FUNCTIONS
@@ -33,6 +34,7 @@ from tvm.te.tensor import (
     replace_reads,
 )
 from tvm.tir.gathers import MAX_WINDOWS, fixed_pattern, is_zero_or_one
+from tvm.topi.cpu.estimates import estimate
 
 PARALLEL_ELEMENTS = 12_000  # Below this, waking the pool costs more than it saves.
 ENOUGH_TASKS = 512
@@ -63,14 +65,13 @@ def _work(tensor: Computed, body: PrimExpr) -> Size:
     return _domain(tensor) * (4 if is_costly(body) else 1)
 
 
-def reread_by_windows(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """The lone operands of reductions that read their elements more than once."""
+def reread(tensor: Computed) -> list[Tensor]:
+    """The operands whose elements `tensor` is likely to read more than once."""
+    counts = Counter(read.detail for read in reads(tensor.body))
     return [
-        tensor.input_tensors[0]
-        for tensor in tensors
-        if isinstance(tensor, Computed) and tensor.combiner and len(tensor.input_tensors) == 1
-        if tensor.ndim == tensor.input_tensors[0].ndim
-        and not proves(_domain(tensor) <= product(tensor.input_tensors[0].shape))
+        source
+        for source, count in counts.items()
+        if count * estimate(_domain(tensor)) > estimate(product(source.shape))
     ]
 
 

@@ -34,12 +34,13 @@ from tvm.topi.cpu.generic import (
     MIN_RUN,
     forerunners,
     is_worth_sharing,
-    reread_by_windows,
+    reread,
     schedule_generic,
 )
 from tvm.topi.cpu.pieces import copy_by_pieces
 from tvm.topi.cpu.transposition import copy_by_squares, streaming_axis
 from tvm.topi.cpu.weights import Traits
+from tvm.topi.shape import Transposed
 
 T = TypeVar("T")
 PARALLEL_CYCLES = 4000  # About what two trips through the pool cost.
@@ -121,9 +122,13 @@ class Kernel(Builder):
             self.compute_by_schedule(tensor, into)
 
     def compute_by_schedule(self, tensor: Tensor, into: Buffer) -> None:
-        for source in reread_by_windows(dependencies([tensor], self.buffers)):
-            if streaming_axis(self, source) is not None:
-                self.materialize(source)
+        """A transposed operand that is read repeatedly is first put in order."""
+        for stage in dependencies([tensor], self.buffers):
+            if isinstance(stage, Computed) and stage not in self.buffers:
+                for source in reread(stage):
+                    if isinstance(getattr(source, "structure", None), Transposed):
+                        if streaming_axis(self, source) is not None:
+                            self.materialize(source)
         schedule = schedule_generic(tensor, self.buffers.keys() - {tensor}, self.target)
         written = dict.fromkeys([tensor, *forerunners(schedule, tensor)], into)
         with self.sharing_only_if(is_worth_sharing(schedule)):
