@@ -147,10 +147,16 @@ def compare(
     return peer / medians[OURS], errors[OURS] <= allowed
 
 
+def spin() -> None:
+    while True:
+        pass
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join([*GROUPS, *WORKLOADS])}")
     parser.add_argument("--rounds", type=int, default=10, help="bursts for each runtime")
+    parser.add_argument("--busy", action="store_true", help="keep one core busy meanwhile")
     args = parser.parse_args()
     names = [name for each in args.workloads or GROUPS for name in GROUPS.get(each, [each])]
     if unknown := set(names) - WORKLOADS.keys():
@@ -161,6 +167,8 @@ def main() -> None:
         "| Model | Runtime | ms | Against the faster peer | Share of limit | First result, s"
         " | Peak MB | Error |\n|---|---|--:|--:|--:|--:|--:|--:|"
     )
+    if args.busy:
+        multiprocessing.Process(target=spin, daemon=True).start()
     results = {name: compare(name, args.rounds, *machine) for name in names}
     for label, group in GROUPS.items():
         if ratios := [ratio for name, (ratio, _) in results.items() if name in group]:

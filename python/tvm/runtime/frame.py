@@ -47,10 +47,11 @@ class Port:
 
     def write(self, value: Any) -> None:
         try:
-            source, array = as_numpy(value), None if self._is_borrowed else self.array
+            source = value if type(value) is np.ndarray else as_numpy(value)
         except ValueError as error:
             raise InputError(f'input "{self.info.name}" is not an array: {error}') from None
-        if array is None or source.shape != array.shape or source.dtype != array.dtype:
+        array = None if self._is_borrowed else self.array
+        if array is None or source.shape != array.shape or source.dtype is not self._dtype:
             where = f'input "{self.info.name}"'
             if not self.info.accepts(source.shape):
                 got = TensorInfo("", source.dtype.name, source.shape)

@@ -147,7 +147,10 @@ class GraphModule:
             # Whatever stops this run, the last one's outputs must not pass for its own.
             had_run, self._has_run = self._has_run, False
             for name, array in inputs.items():
-                self._set(name, array)
+                if name in self._by_name:  # The smallest models take as long as a few calls.
+                    self._by_name[name].write(array)
+                else:
+                    self._set(name, array)
             if not had_run:
                 unset = [f'"{port.info.name}"' for port in self._inputs if port.array is None]
                 if unset:
