@@ -37,6 +37,8 @@ def fitted(model, batch):
         for module in model.eval().modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.train().momentum = None
+            if isinstance(module, torchvision.models.resnet.Bottleneck):
+                module.bn3.weight.fill_(0.2)  # As after training. With 1, rounding errors snowball.
         model(batch)
     return model.eval()
 

@@ -81,7 +81,9 @@ def _saved_guards(program: Any, nodes: Sequence[Any]) -> list[Any]:
 def _require(conditions: Iterable[Any], symbols: Symbols) -> None:
     """The graph is only the model's for the sizes that it was exported for."""
     for condition in conditions:
-        if symbols.is_known(condition):
+        # A test against the largest integer holds for any tensor, and would itself overflow.
+        is_moot = any(abs(n) >= 1 << 62 for n in condition.atoms(sympy.Integer))
+        if symbols.is_known(condition) and not is_moot:
             error = ShapeError(f"sizes with {condition}, as exported", "others", "the inputs")
             check(symbols.evaluate(condition), error)
 

@@ -52,7 +52,8 @@ def convolution(
     groups: int,
     *_: bool,
 ) -> Any:
-    rank, kernel = weight.ndim - 2, fixed(sizes(weight)[2:], "the size of the kernel")
+    rank, is_static = weight.ndim - 2, weight.checked_type.is_static
+    channels, kernel = (weight.shape[0], weight.shape[2:]) if is_static else (None, None)
 
     def build(image: Expr) -> Expr:
         given = image, weight, stride, padding, dilation, groups
@@ -60,7 +61,6 @@ def convolution(
             spread = getattr(op.nn, f"conv{rank}d_transpose")
             y: Expr = spread(*given, None, kernel, output_padding=output_padding)
         else:
-            channels = fixed(size(weight, 0), "the number of filters")
             y = getattr(op.nn, f"conv{rank}d")(*given, channels, kernel)
         return y if bias is None else op.nn.bias_add(y, bias)
 
