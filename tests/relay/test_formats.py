@@ -228,6 +228,14 @@ def test_newer_and_circular_json_is_refused():
         )
 
 
+def test_a_field_of_the_wrong_kind_is_refused():
+    document = json.loads(save_json(relay.Function([V], V)))
+    fields = document["nodes"][document["root"]]["attrs"]
+    fields["ret_type"] = fields["body"]
+    with pytest.raises(ModelError, match=r"ret_type of a relay\.Function holds a Var"):
+        load_json(json.dumps(document))
+
+
 def test_json_with_tvms_attribute_classes():
     """Numbers in place and numbers of nodes look alike."""
 

@@ -200,9 +200,10 @@ def test_fake_quantization_leaves_what_it_cannot_convert():
 
 
 def test_legalize_asks_each_operator():
-    hook = "FTVMTestLegalize"
+    hook = "FTVMLegalize"
     relay.op.get("negative").set_attr(
         hook, lambda _, args, types: args[0] * const(-1, types[-1].dtype)
     )
     assert names(checked(relay.exp(-X), transform.Legalize(hook))) == "multiply exp"
+    assert "multiply" in str(relay.optimize(module(-X))[0])
     relay.op.get("negative").reset_attr(hook)

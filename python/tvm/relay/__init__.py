@@ -73,11 +73,11 @@ from tvm.relay.op import (
     mean_variance,
     nn,
     random,
-    reverse_reshape,
-    segment_sum,
     std,
     vision,
 )
+from tvm.relay.op.rearranging import reverse_reshape
+from tvm.relay.op.sparse import segment_sum
 from tvm.relay.prelude import Prelude
 from tvm.relay.scope_builder import ScopeBuilder
 from tvm.relay.transform import build_config

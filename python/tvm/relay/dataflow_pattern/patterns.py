@@ -79,6 +79,10 @@ def _several(given: Iterable[Any] | None) -> tuple[DFPattern, ...] | None:
     return None if given is None else tuple(map(_one, given))
 
 
+def _index(index: int | None) -> int:
+    return -1 if index is None else index
+
+
 def _sizes(shape: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(shape)
 
@@ -155,7 +159,7 @@ class TupleGetItemPattern(DFPattern):
     """An `index` of None or -1 stands for any."""
 
     tuple: DFPattern = attrs.field(converter=_one)
-    index: int = attrs.field(default=-1, converter=lambda index: -1 if index is None else index)
+    index: int = attrs.field(default=-1, converter=_index)
 
 
 @attrs.frozen(eq=False, slots=False)

@@ -138,6 +138,30 @@ _FORMS = {
     ),
 }
 _KEYS = {form.kind: key for key, form in _FORMS.items()}
+# What a field may hold. One that is in a list is itself a list of such nodes.
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("name_hint", "name", "vid"), str),
+    **dict.fromkeys(("type_annotation", "ret_type", "_checked_type_"), types.Type | None),
+    **{
+        name: [types.Type]
+        for name in ("type_params", "type_args", "type_vars", "arg_types", "inputs")
+    },
+    **dict.fromkeys(("header", "belong_to", "func"), types.GlobalTypeVar),
+    **{"span": Span | None, "source_name": SourceName, "attrs": Attrs | None, "__dict__": dict},
+    **{"var": forms.Var, "params": [forms.Var], "op": forms.Expr | registry.Op, "rhs": forms.Expr},
+    **{"lhs": adt.Pattern, "patterns": [adt.Pattern], "clauses": [adt.Clause]},
+    **{"constructor": adt.Constructor, "constructors": [adt.Constructor], "declared": types.Type},
+    **{
+        "TupleType.fields": [types.Type],
+        "TypeCall.args": [types.Type],
+        "FuncType.ret_type": types.Type,
+    },
+    **{
+        "relay.RefType.value": types.Type,
+        "functions": [forms.Function],
+        "type_definitions": [adt.TypeData],
+    },
+}
 _GETTERS: dict[str, Callable[[Any], Any]] = {
     "vid": lambda var: _Id(var.name_hint),
     "_checked_type_": lambda constructor: constructor.known_type,
@@ -216,6 +240,22 @@ def save_json(node: Any) -> str:
     return "{\n" + ",\n".join(lines) + "\n}"
 
 
+def _check(key: str, field: str, value: Any) -> None:
+    kind = _KINDS.get(f"{key}.{field}", _KINDS.get(field, object))
+    items = (
+        [value]
+        if not isinstance(kind, list)
+        else value.values()
+        if isinstance(value, dict)
+        else value
+    )
+    for item in items:
+        if not isinstance(item, kind[0] if isinstance(kind, list) else kind):
+            raise ModelError(
+                f"the graph is damaged: {field} of a {key} holds a {type(item).__name__}"
+            )
+
+
 class _Reader:
     def __init__(self, document: Mapping[str, Any]) -> None:
         self.nodes, self.tensors = dict(enumerate(document["nodes"])), document["b64ndarrays"]
@@ -259,7 +299,8 @@ class _Reader:
                 else attribute_in_place(op, name, text)
                 for name, text in texts.items()
             }
-            with forms.spanning(self.made[int(fields["span"])]):
+            _check(key, "span", span := self.made[int(fields["span"])])
+            with forms.spanning(span):
                 return stored_call(op, self.made[int(fields["args"])], values)
         if key in _NAMED:
             encoded = node.get("repr_b64")
@@ -277,6 +318,8 @@ class _Reader:
             fields.get(name[:-1], "") if "=" in name else self.made[int(fields.get(name, 0))]
             for name in form.fields.split()
         ]
+        for name, part in zip(form.fields.split(), parts, strict=True):
+            _check(key, name, part)
         if key == "relay.Constant":
             parts[0] = read_tensor(Cursor(base64.b64decode(self.tensors[int(parts[0])])))
         with forms.spanning(self.made[int(fields["span"])] if "span" in form.fields else None):

@@ -50,7 +50,7 @@ class _Parser(Scanner):
     def __init__(self, text: str, source_name: str, meta: Mapping[str, Any], mod: IRModule) -> None:
         super().__init__(text, source_name, meta)
         self.mod = mod.with_functions(mod.functions)
-        self.constructors = {
+        self.constructors: dict[str, adt.Constructor] = {
             each.name_hint: each
             for data in mod.type_definitions.values()
             for each in data.constructors
