@@ -21,3 +21,10 @@ def lazy_names(package: str, names: Mapping[str, str]) -> Callable[[str], Any]:
         return value
 
     return load
+
+
+def also_known_as(module: str, *names: str, package: str = "") -> None:
+    """Let programs import `module` as submodules too, where TVM spreads its names over several."""
+    for name in names:
+        sys.modules[f"{package or module}.{name}"] = sys.modules[module]
+        setattr(sys.modules[package or module], name, sys.modules[module])

@@ -53,6 +53,14 @@ def each(rule):
     return lambda x: te.compute(x.shape, lambda i, j: rule(x, i, j))
 
 
+def ragged_sums(x):
+    def total(i):
+        k = te.reduce_axis((x[i, 0], x.shape[1]))
+        return te.sum(x[i, k], axis=k)
+
+    return te.compute(x.shape[:1], total)
+
+
 def two_states(x):
     total, last = te.placeholder(x.shape), te.placeholder(x.shape)
     inits = [te.compute((1, x.shape[1]), lambda _, j, v=v: x[0, j] * v) for v in (1, 0)]
@@ -95,6 +103,7 @@ def packed(how):
 
 
 product = te.comm_reducer(lambda a, b: a * b, lambda t: tir.const(1, dtype=t))
+STARTS = abs(COUNTS) % 12
 TWOS = np.where(COUNTS, COUNTS & -COUNTS, 1)
 PROGRAMS = {
     "argmax": (argmax, X, [X.argmax(1).astype("int32"), X.max(1)]),
@@ -105,6 +114,7 @@ PROGRAMS = {
     "index": (each(lambda x, i, j: x[i, j] + j), COUNTS, [COUNTS + np.arange(12, dtype="int32")]),
     "wide index": (each(lambda x, i, j: j.astype("int64")), X, [np.indices(X.shape)[1]]),
     "flag": (each(lambda x, i, j: tir.if_then_else(x[i, j] > 1, 1, 0)), X, [np.int32(X > 1)]),
+    "sparse rows": (ragged_sums, STARTS, [np.int32([r[r[0] :].sum() for r in STARTS])]),
     "pair": (each(lambda x, i, j: (x[i, j] + 2, te.rsqrt(x[i, j]))), X, [X + 2, X**-0.5]),
     "libm": (each(lambda x, i, j: tir.call_extern("float32", "cbrtf", x[i, j])), X, [np.cbrt(X)]),
     "atan2": (each(lambda x, i, j: tir.atan2(x[i, j], -1.0)), X, [np.arctan2(X, -1)]),
@@ -144,6 +154,7 @@ def allocates_by_data(x):
     (each(lambda x, i, j: te.sum(x[i, j], [j])), ScheduleError, "made by reduce_axis"),
     (along_rows(lambda x, i, k: x[i, k]), ScheduleError, "outside a reduction"),
     (along_rows(lambda x, i, k: te.sum(x[i, k], k) + 1), ValueError, "the whole body"),
+    (each(lambda x, i, j: x[i, j + 1]), ShapeError, "which reaches n12"),
     (reads_the_present, ScheduleError, "not computed yet"),
     (allocates_by_data, UnsupportedError, "does not follow from shapes"),
     (lambda x: te.extern(x.shape, [x], lambda *_: None), DTypeError, "a statement"),

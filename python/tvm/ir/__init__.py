@@ -36,6 +36,7 @@ __getattr__ = lazy_names(
         "Constructor": "tvm.relay.adt:Constructor",
         "GlobalVar": "tvm.relay.expr:GlobalVar",
         "register_op_attr": "tvm.relay.op.op:register_op_attr",
+        "Range": "tvm.te.operation:Range",
         "Op": "tvm.relay.op.registry:Op",
         "load_json": "tvm.relay.formats.nodes:load_json",
         "save_json": "tvm.relay.formats.nodes:save_json",

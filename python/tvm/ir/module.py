@@ -135,6 +135,12 @@ class IRModule(Node):
     def __repr__(self) -> str:
         return self._text(False, False, None)
 
+    def script(self) -> str:
+        return repr(self)
+
+    def show(self) -> None:
+        print(self)
+
     def __copy__(self, *_: object) -> IRModule:
         """Functions never change, so copies share them."""
         return self.with_functions(self._functions)

@@ -9,11 +9,23 @@ from typing import Any
 import attrs
 import numpy as np
 
-from tvm.error import ScheduleError
+from tvm.error import ScheduleError, ShapeError
+from tvm.ir.arith import proves, simplify
 from tvm.ir.guards import Guard, collect_guards, require
 from tvm.ir.intrinsics import checked
 from tvm.ir.module import IRModule
-from tvm.ir.scalar import HANDLE, INDEX, PrimExpr, Var, cast, const, is_float
+from tvm.ir.scalar import (
+    HANDLE,
+    INDEX,
+    PrimExpr,
+    Var,
+    applications,
+    as_expr,
+    cast,
+    const,
+    is_float,
+    substitute,
+)
 from tvm.ir.transform import PassContext
 from tvm.runtime.abi import Context
 from tvm.runtime.built import SCALAR, FunctionModule
@@ -24,11 +36,27 @@ from tvm.target.support import machine_code
 from tvm.target.target import Target
 from tvm.te.lower import Lowering
 from tvm.te.schedule import Schedule, create_schedule
-from tvm.te.tensor import Tensor
+from tvm.te.tensor import Computed, Tensor, reads
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, Evaluate, Let, PrimFunc, free_variables
 
 Argument = Tensor | Var | Buffer
+
+
+def _require_in_bounds(tensor: Computed) -> None:
+    """Refuse a read that is certain to happen, and to miss its tensor."""
+    axes = (*tensor.axis, *tensor.reduce_axis)
+    if any(not as_expr(a.start + a.length).variables.isdisjoint(axes) for a in axes):
+        return
+    choices = (n for n in applications(tensor.body) if n.op in ("select", "if_then_else"))
+    guarded = {read for choice in choices for read in reads(choice)}
+    for read in (each for each in reads(tensor.body) if each not in guarded):
+        for index, size in zip(read.args, read.detail.shape, strict=True):
+            for ends in ([a.start for a in axes], [a.start + a.length - 1 for a in axes]):
+                corner = substitute(index, dict(zip(axes, ends, strict=True)))
+                if proves((corner < 0) | (corner >= size)) and all(a.length != 0 for a in axes):
+                    got = f"{read}, which reaches {simplify(corner)}"
+                    raise ShapeError(f"reads within {read.detail}", got, f"tensor {tensor.name}")
 
 
 def lower_schedule(schedule: Schedule, args: Sequence[Argument], name: str) -> PrimFunc:
@@ -38,6 +66,9 @@ def lower_schedule(schedule: Schedule, args: Sequence[Argument], name: str) -> P
     if len(given) < len(args):
         raise ScheduleError(f"the arguments of {name} name a tensor or a size twice")
     buffers = {t: Buffer(v, t.dtype, t.shape) for t, v in given.items() if isinstance(t, Tensor)}
+    for op in {tensor.op for tensor in schedule.outputs}:
+        if isinstance(op, Computed):
+            _require_in_bounds(op)
     Lowering(k := Builder(), schedule, buffers).run()
     found = {
         "guards": [guard for tensor in schedule.tensors for guard in tensor.guards],
@@ -100,7 +131,15 @@ class _Entry(Builder):
         self.bound.add(var)
         if var.is_size:  # Not through `require`, which takes that for granted.
             self._checks.append(
-                (Guard(value >= 0, "a size of zero or more", "{0}", (value,)), where)
+                (
+                    Guard(
+                        value >= 0,
+                        "a size of zero or more (a tir.Var may be negative)",
+                        "{0}",
+                        (value,),
+                    ),
+                    where,
+                )
             )
 
     def _read(self, param: Var, position: int) -> int:

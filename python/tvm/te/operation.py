@@ -21,7 +21,7 @@ from tvm.te.tensor import Axis, Computed, Extern, Scan, Tensor, bundle, dependen
 from tvm.tir import op
 from tvm.tir.buffer import DeclaredBuffer, decl_buffer
 from tvm.tir.builder import Builder
-from tvm.tir.nodes import variable
+from tvm.tir.nodes import node_class, variable
 from tvm.tir.stmt import Block, Buffer
 from tvm.tir.stmt_functor import substitute
 
@@ -39,6 +39,14 @@ def size_var(name: str = "size", dtype: str = "int32", span: Any = None) -> Var:
 
 def const(value: Any, dtype: str | None = None, span: Any = None) -> PrimExpr:
     return op.const(value, dtype)
+
+
+def _range(begin: Size, end: Size | None = None) -> core.Range:
+    return core.Range(0, begin) if end is None else core.Range(begin, simplify(end - begin))
+
+
+Range = node_class("Range", _range, lambda node: isinstance(node, core.Range))
+Range.from_min_extent = core.Range
 
 
 def reduce_axis(dom: Any, name: str = "rv", thread_tag: str = "", span: Any = None) -> Axis:

@@ -1,9 +1,6 @@
 """The loop IR, the kernel language that writes it, and the passes that lower it."""
 
-import sys
-import typing
-
-from tvm._lazy import lazy_names
+from tvm._lazy import also_known_as, lazy_names
 from tvm.ir.scalar import PrimExpr
 from tvm.ir.type import Any
 from tvm.tir import ir_builder, op, stmt_functor
@@ -23,7 +20,7 @@ from tvm.tir.op import (
 from tvm.tir.stmt import Allocate, Buffer, ForKind, Stmt, While
 
 call_pure_extern, call_llvm_pure_intrin, stmt_seq = call_extern, call_llvm_intrin, NODES["SeqStmt"]
-expr: typing.Any = sys.modules[__name__]  # TVM has the same names in `tir.expr`.
+also_known_as(__name__, "expr")
 globals().update(FUNCTIONS | NODES)
 
 __getattr__ = lazy_names(

@@ -89,6 +89,7 @@ _MAKERS: dict[str, tuple[Callable[..., Any], Callable[[Any], bool]]] = {
     "StringImm": (str, lambda node: isinstance(node, str)),
     "Cast": (lambda dtype, value: op.convert(value).astype(dtype), _applies("cast")),
     "Select": (op.select, _applies("select")),
+    "Let": (lambda var, value, body: scalar.substitute(body, {var: value}), lambda _: False),
     "Not": (lambda a: ~op.convert(a), _applies("xor")),
     "Ramp": (intrinsics.ramp, _applies("ramp")),
     "Broadcast": (lambda value, lanes: scalar.splat(op.convert(value), lanes), _applies("splat")),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tvm._lazy import also_known_as
 from tvm.ir.scalar import Operand, Size
 from tvm.te.tensor import Tensor
 from tvm.topi import (
@@ -24,6 +25,7 @@ from tvm.topi.public import public
 from tvm.topi.window import Sizes, both_sides, per_axis, spatial_letters
 
 Compute = Callable[..., Tensor]
+also_known_as(__name__, "utils")
 
 
 def _padding(padding: Any, kernel: Sequence[Size]) -> Sequence[Any]:

@@ -1,9 +1,9 @@
 """The builders of all operators. Importing this package registers them."""
 
 import importlib
-import sys
 from collections.abc import Callable
 
+from tvm._lazy import also_known_as
 from tvm.relay.expr import Expr
 from tvm.relay.op import image, nn, random, vision
 from tvm.relay.op import markers as annotation
@@ -31,7 +31,8 @@ from tvm.relay.op.statistics import (
 )
 
 globals().update(BUILDERS)
-tensor = transform = reduce = algorithm = sys.modules[__name__]  # TVM spreads them over these.
+also_known_as(__name__, "tensor", "transform", "reduce", "algorithm")
+also_known_as(annotation.__name__, "annotation", package=__name__)
 
 
 def __getattr__(name: str) -> Callable[..., Expr]:

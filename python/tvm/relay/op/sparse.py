@@ -34,8 +34,12 @@ from tvm.relay.op.sorting import argsort
 from tvm.topi.checks import require_integer, require_rank
 
 __all__ = [
-    *("adv_index", "invert_permutation", "segment_sum", "unravel_index"),
-    *("sparse_fill_empty_rows", "sparse_reshape"),
+    "adv_index",
+    "invert_permutation",
+    "segment_sum",
+    "sparse_fill_empty_rows",
+    "sparse_reshape",
+    "unravel_index",
 ]
 
 

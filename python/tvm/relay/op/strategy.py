@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 
+from tvm._lazy import also_known_as
 from tvm.error import UnsupportedError
-from tvm.target.generic import override_native_generic_func
 from tvm.topi.generic import schedule_injective as _schedule_any
 
-generic = sys.modules[__name__]  # TVM has these names in `strategy.generic`.
-__all__ = ["OpStrategy", "override_native_generic_func", "wrap_topi_compute", "wrap_topi_schedule"]
+also_known_as(__name__, "generic")
 
 
 @attrs.frozen
