@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import collections
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -69,13 +71,30 @@ def _saved_guards(program: Any, nodes: Sequence[Any]) -> list[Any]:
         return []
     args, kwargs = program.call_spec.in_spec.unflatten(given)
     names = program.module_call_graph[0].signature.forward_arg_names or ()
-    arguments = {"args": args, **dict(zip(names, args, strict=False)), **kwargs}
-    for name, value in list(arguments.items()):  # Those of `*inputs` are named inputs_0, ...
+    named = {**dict(zip(names, args, strict=False)), **kwargs}
+    starred: dict[str, dict[int, Any]] = {}
+    for name, value in named.items():  # Those of `*inputs` are named inputs_0, inputs_1, ...
         if match := re.fullmatch(r"(\w+)_(\d+)", name):
-            arguments.setdefault(match[1], {})[int(match[2])] = value
+            starred.setdefault(match[1], {})[int(match[2])] = value
+    known = {"args": args, "flat_args": given, **starred, **named}
+    arguments = collections.defaultdict(lambda: kwargs, known)  # Whatever `**kwargs` was called.
     scope = {**SYMPY_INTERP, "min": torch.sym_min, "max": torch.sym_max, "L": arguments}
-    tests = (eval(part, scope) for source in sources for part in source.split(" and "))
+    try:
+        tests = [eval(_symbolic(ast.parse(each, mode="eval").body), scope) for each in sources]
+    except (LookupError, NameError, TypeError) as error:
+        raise UnsupportedError(f"a guard of the program cannot be read: {error!r}") from error
     return [test.node.expr for test in tests if isinstance(test, torch.SymBool)]
+
+
+def _symbolic(node: ast.expr) -> str:
+    """Source without Python's `and`, `or` and `not`, which would ask a symbol for its value."""
+    match node:
+        case ast.BoolOp(operator, values):
+            sign = " & " if isinstance(operator, ast.And) else " | "
+            return sign.join(f"({_symbolic(value)})" for value in values)
+        case ast.UnaryOp(ast.Not(), operand):
+            return f"torch.sym_not({_symbolic(operand)})"
+    return ast.unparse(node)
 
 
 def _require(conditions: Iterable[Any], symbols: Symbols) -> None:
