@@ -14,8 +14,6 @@ from tvm.ir.intrinsics import (
     FUNCTIONS,
     ROUNDINGS,
     identity,
-    part_of,
-    ramp,
     reduce_lanes,
     regroup,
     reinterpret,
@@ -34,14 +32,13 @@ from tvm.ir.scalar import (
     is_float,
     is_signed,
     itemsize,
-    maximum,
-    minimum,
     select,
     splat,
 )
 from tvm.runtime.dtype import NARROW
 from tvm.target import math as vector_math
 from tvm.target import narrow
+from tvm.target.llvm.vectors import extreme_lane, in_32_bits, scale
 from tvm.target.target import Target
 from tvm.tir.stmt import CONTEXT, load
 from tvm.tir.vectorize import lane_of
@@ -54,9 +51,6 @@ _PAIRS = {
     256: ("avx2", "x86.avx2.pmadd.wd"),
     512: ("avx512bw", "x86.avx512.pmaddw.d.512"),
 }
-
-
-_SCALE, CURRENT_ROUNDING = "x86.avx512.mask.scalef.ps.512", 4
 
 
 def llvm_type(dtype: str, lanes: int = 1) -> str:
@@ -87,29 +81,6 @@ def _uniform(node: PrimExpr) -> PrimExpr:
 
 def _pack(lanes: list[PrimExpr]) -> PrimExpr:
     return apply("pack", tuple(lanes), lanes[0].dtype, len(lanes))
-
-
-def _in_32_bits(positions: PrimExpr, bound: PrimExpr) -> tuple[PrimExpr, PrimExpr] | None:
-    """Operands that compare as these do, in half as many registers."""
-    match positions, bound:
-        case Apply("ramp", (base, Const(step))), Apply("splat", (limit,)) if base.pure:
-            if (reach := abs(step) * positions.lanes + 1) < 1 << 30:
-                gap = maximum(minimum(limit, base + reach), base - reach) - base
-                steps = ramp(const(0, "int32"), step, positions.lanes)
-                return steps, splat(cast(gap, "int32"), positions.lanes)
-    return None
-
-
-def _extreme_lane(op: str, vector: PrimExpr) -> PrimExpr:
-    """Fold halves, which may overlap, together. One test on the side finds a NaN."""
-    best = vector
-    while best.lanes > 1:
-        half = 1 << (best.lanes - 1).bit_length() - 1
-        a, b = (part_of(best, first, half) for first in (0, best.lanes - half))
-        best = select(b < a if op == "min" else b > a, b, a)
-    if not is_float(vector.dtype):
-        return best
-    return select(reduce_lanes("or", vector != vector), math.nan, best)  # noqa: PLR0124
 
 
 class ModuleText:
@@ -229,7 +200,7 @@ class ValueWriter:
 
     def _compare(self, op: str, a: PrimExpr, b: PrimExpr) -> str:
         if a.dtype == INDEX:
-            a, b = _in_32_bits(a, b) or (_in_32_bits(b, a) or (b, a))[::-1]
+            a, b = in_32_bits(a, b) or (in_32_bits(b, a) or (b, a))[::-1]
         if is_float(a.dtype):
             test = "fcmp une" if op == "ne" else f"fcmp o{op}"
         else:
@@ -346,18 +317,7 @@ class ValueWriter:
         return sum((field(a, first) * field(b, first) for first in range(0, 32, width)), total)
 
     def _scale(self, node: Apply) -> PrimExpr:
-        """x * 2^n, by AVX-512's instruction, which takes 16 lanes."""
-        lanes, sources = max(node.lanes, 2), [splat(arg, 2) for arg in node.args]
-        pieces = []
-        for first in range(0, max(1 << (lanes - 1).bit_length(), 16), 16):
-            order = tuple(min(first + n, lanes - 1) for n in range(16))
-            x, n = (apply("pick", (each, each), node.dtype, 16, order) for each in sources)
-            operands = x, n, x, const(-1, "int16"), const(CURRENT_ROUNDING, "int32")
-            pieces.append(apply("intrinsic", operands, node.dtype, 16, _SCALE))
-        while len(pieces) > 1:
-            pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [apply("join", pair, node.dtype, 2 * pair[0].lanes) for pair in pairs]
-        return part_of(pieces[0], 0, node.lanes)
+        return scale(node)
 
     def _select(self, node: Apply) -> str:
         return self.compute(f"select {', '.join(map(self.typed, node.args))}")
@@ -417,7 +377,7 @@ class ValueWriter:
     def _lanes(self, node: Apply) -> str | PrimExpr:
         (vector,), op = node.args, node.detail
         if op in ("min", "max") and node.dtype != "bool" and self.module.target.arch == "x86_64":
-            return _extreme_lane(op, vector)
+            return extreme_lane(op, vector)
         if (lanes := 1 << (vector.lanes - 1).bit_length()) > vector.lanes:
             # LLVM would combine an odd number of lanes one by one.
             sources = vector, splat(identity(op, node.dtype), vector.lanes)

@@ -6,6 +6,7 @@ stages work row by row, as in softmax and the norms, they run together while a r
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Container, Sequence
 
@@ -223,7 +224,7 @@ def forerunners(schedule: Schedule, output: Tensor) -> list[Tensor]:
     if not isinstance(output, Computed) or output.combiner or not output.ndim:
         return []
     sources = [read for read in reads(bodies[output]) if read.detail in bodies]
-    moved = {r.detail for r in sources if not all(map(same, r.args, output.axis))}
+    moved = {r.detail for r in sources if not all(map(operator.is_, r.args, output.axis))}
     alike = (
         tensor
         for tensor in (read.detail for read in sources)
