@@ -261,6 +261,11 @@ def _for_a_gpu(p):
     assert "for threadIdx.x in thread_binding(0, 16)" in str(tvm.lower(p.schedule, [p.x, p.y]))
 
 
+def _inlining(p):
+    te.schedule.AutoInlineInjective(p.schedule)
+    assert [stage.is_inlined for stage in p.schedule.stages] == [True, False, False]
+
+
 def _prefetching(p):
     p.negated.prefetch(p.x, p.negated.loops[0], 2)
     assert "prefetch" in str(tvm.lower(p.schedule, [p.x, p.y]))
@@ -269,7 +274,7 @@ def _prefetching(p):
 @pytest.mark.parametrize("columns", [10, 9000], ids=["stack", "scratch"])
 @pytest.mark.parametrize("steps", [
     _vector_outside_reduction, _parallel_under_reduction, _rows_together, _split_after_attaching,
-    _attached_to_a_vector, _long_vector, _for_a_gpu, _prefetching,
+    _attached_to_a_vector, _long_vector, _for_a_gpu, _inlining, _prefetching,
 ])  # fmt: skip
 def test_a_legal_schedule_builds(steps, columns):
     p = Softmax((37, columns))

@@ -120,9 +120,15 @@ class FunctionModule(Executable):
         limit_zero_time_iterations: int = 100,
         cooldown_interval_ms: float = 0,
         repeats_to_cooldown: int = 1,
+        cache_flush_bytes: int = 0,
+        f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
         """A function of the same arguments that returns how long a call takes."""
         dev.require()
+        if cache_flush_bytes or f_preproc:
+            raise UnsupportedError(
+                "time_evaluator supports neither cache_flush_bytes nor f_preproc"
+            )
         function = self.get_function(func_name)
 
         def time(*values: Any) -> BenchmarkResult:

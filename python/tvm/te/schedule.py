@@ -194,3 +194,12 @@ class Schedule:
 def create_schedule(ops: Tensor | Sequence[Tensor]) -> Schedule:
     given = [ops] if isinstance(ops, Tensor) else ops
     return Schedule([output for op in given for output in op.op.outputs])
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    """Inline each stage that is no reduction and no output, and has had no other step."""
+    hosts = {stage.attached[0] for stage in sch.stages if stage.attached}
+    for stage in sch.stages:
+        is_scheduled = stage.relations or stage.kinds or stage.attached or stage in hosts
+        if not (is_scheduled or stage.op.combiner or stage.is_output):
+            stage.compute_inline()

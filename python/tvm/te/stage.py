@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from tvm.error import ScheduleError, UnsupportedError
-from tvm.ir.arith import ceil_div, product, proves, unravel
+from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
 from tvm.ir.scalar import PrimExpr, Size, Var, as_expr
 from tvm.te.tensor import Axis, Computed, Scan, Tensor, dependencies
 from tvm.tir.stmt import ForKind
@@ -156,6 +156,7 @@ class Stage:
         if given is None or (factor is not None and nparts is not None) or proves(given <= 0):
             raise ScheduleError("split needs either a positive factor or a positive nparts")
         self.position(parent)
+        factor, nparts = (None if n is None else simplify(n) for n in (factor, nparts))
         names = [f"{parent.name}_outer", f"{parent.name}_inner"]
         outer, inner = self._relate(Relation((parent,), (), factor, nparts), names)
         return outer, inner
