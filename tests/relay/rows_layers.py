@@ -46,6 +46,8 @@ def _pools(kind, combine, rank):
     yield row(f"nn.{name}", pool, x, [3] * rank, 2)
     yield row(f"nn.global_{name}", lambda x: combine(x, _spatial(x), keepdims=True), x)
     yield row(f"nn.adaptive_{name}", adaptive, x, 4)
+    if kind == "avg":
+        yield row(f"nn.adaptive_{name}", lambda x, sizes: adaptive(x, 3), x, Value([3] * rank))
 
 
 def _channels(vector, x):
