@@ -65,10 +65,12 @@ class Epilogue:
     def _statement(self, indices: Indices, value: PrimExpr, mask: PrimExpr | None) -> Store:
         lane = Var("lane", extent=value.lanes)
         place = self._destination([*indices[:-1], indices[-1] + lane])
-        stand_in = apply("anchor", (lane,), value.dtype)
+        value = self.k.let(value)
+        # A lone lane simplifies to 0, and then the vectorizer would pass over its stand-in.
+        stand_in = value if value.lanes == 1 else apply("anchor", (lane,), value.dtype)
         result = self.k.element(self.output, place, {self._path[0]: stand_in})
         scalar = Store(self.out.memory.data, as_expr(self.out.position(place), INDEX), result)
-        (vector,) = Vectorizer(lane, mask, {stand_in: self.k.let(value)}).block((scalar,))
+        (vector,) = Vectorizer(lane, mask, {stand_in: value}).block((scalar,))
         assert isinstance(vector, Store)
         return vector
 
