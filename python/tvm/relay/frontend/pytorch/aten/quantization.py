@@ -188,8 +188,8 @@ def _product(is_conv: bool, has_relu: bool, x: Tensor, packed: Any, *output: Any
     (weight, bias), how = _unpacked(packed), _per_tensor(output[0], output[1], _of(x).dtype)
     ours, theirs = _of(x), _of(weight)
     scales, zeros = (flat(each) if each.ndim else each for each in (theirs.scale, theirs.zero))
-    given = [integers_of(x).expr, _stored_integers(weight), ours.zero.astype("int32")]
-    given += [zeros.astype("int32"), ours.scale, scales]
+    integers = integers_of(x).expr, _stored_integers(weight)
+    given = *integers, ours.zero.astype("int32"), zeros.astype("int32"), ours.scale, scales
     if is_conv:
         geometry = packed.stride(), packed.padding(), packed.dilation(), packed.groups()
         totals = qnn.op.conv2d(*given, weight.expr.shape[2:], weight.expr.shape[0], *geometry)
