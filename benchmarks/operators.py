@@ -21,7 +21,7 @@ from onnx import helper, numpy_helper
 import tvm
 from engines import build_module, shapes_of
 from models import Feeds
-from operator_rows import ROWS, Fed, Operand, Row, Size
+from single_nodes import ROWS, Fed, Operand, Row, Size
 
 OPSET, IR_VERSION = 23, 11
 TOLERANCE = 1e-4

@@ -147,11 +147,11 @@ def find_group_norm(call: Call, _: Uses) -> Expr | None:
         case Call("nn.instance_norm", (Call("reshape", (data,)) as rows, *vectors), attrs) if (
             rows.ndim > 2
         ):
-            (samples, groups), channels = rows.shape[:2], (*data.shape, None, None)[1]
-            is_grouping = isinstance(groups, int) and isinstance(channels, int) and groups > 0
-            if not is_grouping or channels % groups or attrs.axis != 1 or not is_exact(call):
+            if data.ndim < 2 or attrs.axis != 1 or not is_exact(call) or data.shape != call.shape:
                 return None
-            if data.shape == call.shape and samples == data.shape[0] and channels > 0:
+            (samples, groups), channels = rows.shape[:2], data.shape[1]
+            are_fixed = all(isinstance(size, int) and size > 0 for size in (groups, channels))
+            if are_fixed and channels % groups == 0 and samples == data.shape[0]:
                 gamma, beta = (op.repeat(each, channels // groups, 0) for each in vectors)
                 return op.nn.group_norm(data, gamma, beta, groups, **attrs)
     return None

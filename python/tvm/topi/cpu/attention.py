@@ -111,7 +111,9 @@ class _Attention:
                     place = [i, vector * width * lanes]
                     terms = k.let(exp_of_negative(scores.vector(place, width * lanes) - top))
                     k.store(scores, place, terms)
-                    total.set(reduce(add, [*(part(terms, n, lanes) for n in range(width)), total.value]))
+                    total.set(
+                        reduce(add, [*(part(terms, n, lanes) for n in range(width)), total.value])
+                    )
             k.store(by_row, i, 1 / reduce_lanes("add", total.value))
         with k.range(count, "row") as i:
             scale, row = k.let(by_row[i]), at(self.weights, i)

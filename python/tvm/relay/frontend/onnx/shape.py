@@ -34,6 +34,7 @@ from tvm.topi.slicing import BEYOND_ANY_SIZE
 @converter("Constant")
 def constant(
     *,
+    sparse_value: Any = None,
     value: Any = None,
     value_float: Any = None,
     value_floats: Any = None,
@@ -41,8 +42,8 @@ def constant(
     value_ints: Any = None,
 ) -> Expr:
     choices = zip(
-        (value, value_float, value_floats, value_int, value_ints),
-        (None, "float32", "float32", "int64", "int64"),
+        (sparse_value, value, value_float, value_floats, value_int, value_ints),
+        (None, None, "float32", "float32", "int64", "int64"),
         strict=True,
     )
     (array,) = (np.asarray(given, dtype) for given, dtype in choices if given is not None)
