@@ -39,6 +39,7 @@ from tvm.ir.scalar import (
 LN2_HIGH = 0.693145751953125  # Short enough that its product with an exponent is exact.
 LN2_LOW = math.log(2) - LN2_HIGH
 EXPONENT_BIAS = 127
+LOG_LARGEST = 128 * math.log(2)
 SQRT_HALF_BITS = 0x3F3504F3
 MAX_ANGLE = 2.0**24  # Below it, a count of half turns times PI_HIGH is exact in float64.
 PI_HIGH = 3.141592651605606
@@ -180,7 +181,9 @@ def _power(x: PrimExpr, y: PrimExpr) -> PrimExpr:
     low = select(absolute(high) < 200, cast(exponent - cast(high, "float64"), "float32"), 0.0)
     vanishes = (bits == 0) & (y > 0)
     usual = select(vanishes, 0.0, function("exp", high) * (1 + low))
-    is_usual = vanishes | (x >= 2.0**-126) & (x < math.inf) & (absolute(y) < math.inf)
+    is_finite = (x < math.inf) & (absolute(y) < math.inf)
+    is_clear = absolute(high - LOG_LARGEST) > 1e-3  # Of where `high` alone would overflow.
+    is_usual = vanishes | (x >= 2.0**-126) & is_finite & is_clear
     # The rest goes to libm. A lane's result must not depend on whether its neighbours do.
     by_libm = cast(lanewise("pow", (cast(x, "float64"), cast(y, "float64")), "float64"), "float32")
     choices = reduce_lanes("and", is_usual), usual, select(is_usual, usual, by_libm)
