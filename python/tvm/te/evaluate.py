@@ -170,9 +170,9 @@ def evaluate(
     The vectors on the way to it are kept in `vectors`, for another call on the same inputs.
     """
     arrays = {**inputs, **(vectors or {})}
-    for tensor in dependencies([output], arrays):
-        if tensor in arrays:
-            continue
+    order = [tensor for tensor in dependencies([output], arrays) if tensor not in arrays]
+    last_user = {source: tensor for tensor in order for source in tensor.input_tensors}
+    for tensor in order:
         if not isinstance(tensor, Computed) or not _is_static(tensor):
             raise NotEvaluable
         shape: Any = tensor.shape
@@ -183,6 +183,9 @@ def evaluate(
         else:
             with np.errstate(all="ignore"):
                 arrays[tensor] = _Grid(tensor, arrays).result()
+        for source in tensor.input_tensors:
+            if last_user[source] is tensor and source.ndim > 1:
+                del arrays[source]
     if vectors is not None:
         vectors.update((tensor, array) for tensor, array in arrays.items() if array.ndim == 1)
     return arrays[output]
