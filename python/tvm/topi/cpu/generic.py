@@ -196,6 +196,8 @@ def _schedule_inner(stage: Stage, body: PrimExpr, rows: int, target: Target) -> 
 
 
 def _parallelize(stage: Stage, loops: list[Axis], work: Size) -> None:
+    while len(loops) > 1 and loops[-1].length == 1:
+        loops = loops[:-1]
     if loops and not proves(work < PARALLEL_ELEMENTS):
         count = 1
         while count < len(loops) and not proves(

@@ -9,17 +9,17 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
-from tvm.ir.arith import ceil_div, product, simplify
-from tvm.ir.scalar import Size, is_float, maximum, minimum
+from tvm.ir.arith import ceil_div, product, simplify, unravel
+from tvm.ir.scalar import PrimExpr, Size, is_float, maximum, minimum
 from tvm.target.target import Target
-from tvm.te.tensor import Shape, Tensor
+from tvm.te.tensor import Shape, Tensor, compute
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.cook_toom import MAX_INPUTS, Transforms, most_outputs, transforms
 from tvm.topi.cpu.estimates import LARGE, SMALL, TYPICAL, estimate
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, PLAIN, Tiling
-from tvm.topi.shape import transpose, view
+from tvm.topi.shape import view
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
 
@@ -108,11 +108,14 @@ def _phases_as_channels(conv: Convolution, shape: Shape) -> Convolution:
                 sizes[n] * axis.stride - before[n] - source.shape[first + n],
             )
         padded = pad_constant(source, widths)
+
+        def element(*i: Size) -> PrimExpr:
+            y, x, channel = unravel(i[first + 2], block)
+            pixel = i[first] * block[0] + y, i[first + 1] * block[1] + x
+            return padded[*i[:first], *pixel, channel, *i[first + 3 :]]
+
         lead, trail = source.shape[:first], source.shape[first + 3 :]
-        blocks = view(padded, [*lead, sizes[0], block[0], sizes[1], block[1], block[2], *trail])
-        order = list(range(blocks.ndim))
-        order[first + 1 : first + 3] = first + 2, first + 1
-        return view(transpose(blocks, order), [*lead, *sizes, product(block), *trail])
+        return compute([*lead, *sizes, product(block), *trail], element, "phases")
 
     sizes = [size + n - 1 for size, n in zip(shape[1:3], taps, strict=True)]
     data = regrouped(conv.data, 1, sizes, [rows.before, columns.before])
