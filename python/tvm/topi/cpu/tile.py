@@ -172,12 +172,11 @@ class Prefetch:
         return Prefetch(k.view(upcoming, tile * steps * rate), rate)
 
     def issue(self, k: Builder, first_step: Size, steps: int, width: int) -> None:
-        """A rate that is not known gets instructions for half of the panel, evenly spread."""
+        """A rate that is not known gets enough instructions for half of the panel."""
         length = LINE * FLOAT_BYTES // itemsize(self.start.dtype)
         lines = -(-steps * (self.rate if isinstance(self.rate, int) else width // 2) // length)
         for line in range(lines):
-            gap = length if isinstance(self.rate, int) else steps * self.rate // lines
-            k.prefetch(self.start, simplify(first_step * self.rate + line * gap))
+            k.prefetch(self.start, simplify(first_step * self.rate + line * length))
 
 
 def multiply(
