@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-
 from operator_rows import bools, floats, ints, row
 
 X, Y, EMPTY = floats(3, 4, 19), floats(4, 1, seed=1), floats(2, 0, 3)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-
 from operator_rows import Fixed, Value, floats, row
 
 X, IMAGE = floats(3, 4, 19), floats(2, 4, 6, 6)

@@ -1,7 +1,6 @@
 """Rows for operators that repack tensors, work on positions, or only mark a place."""
 
 import numpy as np
-
 from operator_rows import Value, floats, ints, row
 
 X, SQUARE = floats(3, 4, 19), floats(2, 4, 5)

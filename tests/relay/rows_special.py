@@ -4,7 +4,6 @@ import itertools
 import math
 
 import numpy as np
-
 from operator_rows import Fixed, floats, row
 
 X, IMAGE = floats(6, 8), floats(2, 4, 7, 9)

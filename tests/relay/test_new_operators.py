@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graph_helpers import instance, outputs
+from operator_rows import assert_same, floats
 
 import tvm
-from operator_rows import assert_same, floats
 from tvm import relay, te, topi
 from tvm.error import DTypeError, ModelError, ShapeError, UnsupportedError
 from tvm.relay.op import op as registration

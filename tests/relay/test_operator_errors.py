@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from graph_helpers import instance, outputs
-
 from operator_rows import Value, floats, row
+
 from tvm.error import ShapeError
 
 X, IMAGE, BOX = floats(4, 6), floats(2, 4, 6, 6), np.float32([[0, 0, 1, 1]])
