@@ -50,6 +50,10 @@ class PackageError(TVMError):
     """A saved model that cannot be read, or cannot run on this machine."""
 
 
+class DeviceError(TVMError):
+    """A GPU that is missing, full or failing, or a tensor or a model on the wrong device."""
+
+
 class ScheduleError(TVMError, ValueError):
     """A schedule step that would change the result."""
 

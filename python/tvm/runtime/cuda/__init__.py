@@ -1,0 +1,1 @@
+"""Running on NVIDIA GPUs. It needs only the driver."""
