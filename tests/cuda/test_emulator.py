@@ -255,7 +255,8 @@ def test_memory(machine):
             launch(load("x[t] = 0;"), stray)
     pinned = calls.make("cuMemHostAlloc", 4, driver.CU_MEMHOSTALLOC_DEVICEMAP)
     launch(load("*x = 0; __syncthreads(); atomicAdd(x, 1);", "int* x"), pinned)
-    assert c_int.from_address(pinned).value == 64
+    launch(load("atomicAdd(*x, 1);", "int** x"), upload(np.array([pinned])))
+    assert c_int.from_address(pinned).value == 128
 
 
 def test_graphs(machine):

@@ -9,8 +9,9 @@ missing barrier or wait shows as a wrong result, since memory is poisoned and th
 
 It differs from a GPU in these ways:
 - Work is done when it is enqueued, so a missing wait between streams or by the host is not seen.
-- A kernel reaches only the allocations that its pointer arguments are in.
+- Of device memory, a kernel reaches only the allocations that its pointer arguments are in.
 - Threads switch only at barriers and warp instructions, so spinning on memory never ends.
+- A missing `publish_to_wgmma`, `hold` or `__threadfence` is not seen.
 - Arithmetic is the host's. A cast to an integer does not saturate, and x86 faults on x / 0.
 """
 

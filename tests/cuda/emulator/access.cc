@@ -54,7 +54,8 @@ void check_unusual(const char* verb, uintptr_t address, size_t size, bool is_wri
       fault(CUDA_ERROR_ILLEGAL_ADDRESS, "%s in a peer's shared memory before cluster_sync", verb);
     return;
   }
-  if (is_write || !launch->constants.holds(address, size)) out_of_bounds(verb, address, size);
+  bool is_constant = !is_write && launch->constants.holds(address, size);
+  if (!is_constant && !is_pinned(address, size)) out_of_bounds(verb, address, size);
 }
 
 template <bool is_write>

@@ -95,7 +95,7 @@ void start_product(float* totals, const void* a, const void* b, Element element,
     fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "wgmma needs four whole warps");
   for (const void* tile : {a, b})
     if (uintptr_t(tile) % 1024 & ~96)  // Any other start needs a base offset in the descriptor.
-      fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a tile of wgmma is misaligned: it starts at %zu of 1024",
+      fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a tile of wgmma is misaligned by %zu of 1024 bytes",
             uintptr_t(tile) % 1024);
   Product product = {totals, uintptr_t(a), uintptr_t(b), element, columns, 0};
   product.fingerprint = fingerprint(product);

@@ -191,7 +191,8 @@ class CaughtSignal {
   static void handle(int) {
     if (pthread_equal(pthread_self(), runner))
       fault(CUDA_ERROR_LAUNCH_FAILED, "%s",
-            number == SIGFPE ? "an integer division by zero, or one that overflows" : "a crash");
+            number == SIGFPE ? "an integer division by zero, or one that overflows"
+                             : "a crash, as from a misaligned struct of more than 16 bytes");
     sigaction(number, &previous, nullptr);
   }
 

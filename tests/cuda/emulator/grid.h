@@ -157,6 +157,9 @@ Operands& operands_of(Warp& warp, int lane) {
   return *static_cast<Operands*>(warp.lanes[lane].meeting.operands);
 }
 
+// Whether the bytes are from cuMemHostAlloc, which a kernel may reach by any pointer.
+bool is_pinned(uintptr_t address, size_t size);
+
 void check_shared(const char* instruction, const void* address, size_t size);
 void check_global(const char* instruction, const void* address, size_t size);
 

@@ -68,6 +68,11 @@ Allocation* emulator::allocation_at(CUdeviceptr address) {
   return address - allocation.address <= allocation.size ? &allocation : nullptr;
 }
 
+bool emulator::is_pinned(uintptr_t address, size_t size) {
+  Allocation* found = allocation_at(address);
+  return found && !found->gpu && Span{found->address, found->size}.holds(address, size);
+}
+
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return call(__func__, [&] {
     require_valid(properties, "the properties are null");
