@@ -4,9 +4,39 @@ import os
 import subprocess
 import sys
 import textwrap
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
+import emulator
 import pytest
+
+import tvm
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--cuda", action="store_true", help="build for a GPU where no target is named")
+
+
+@pytest.fixture(scope="session")
+def has_gpu() -> bool:
+    return tvm.cuda().exist
+
+
+@pytest.fixture
+def gpu(has_gpu: bool, request: pytest.FixtureRequest) -> Iterator[tvm.runtime.Device]:
+    """Makes "cuda" the active target: this machine's GPU, or an emulated one if it has none."""
+    seed = zlib.crc32(request.node.nodeid.encode())
+    order = emulator.ORDERS[seed % len(emulator.ORDERS)]
+    machine = nullcontext() if has_gpu else emulator.installed(order=order, seed=seed)
+    with machine, tvm.target.Target("cuda"):
+        yield tvm.cuda()
+
+
+@pytest.fixture(autouse=True)
+def _target(request: pytest.FixtureRequest) -> None:
+    if request.config.getoption("--cuda"):
+        request.getfixturevalue("gpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -130,8 +130,8 @@ def table(rows: Mapping[str, Node]) -> pytest.MarkDecorator:
 
 def load(mod: Any, params: Mapping[str, Any] | None = None) -> graph_executor.GraphModule:
     with tvm.transform.PassContext(opt_level=3):
-        library = relay.build(mod, "llvm", params=params)
-    return graph_executor.GraphModule(library["default"](tvm.cpu()))
+        library = relay.build(mod, params=params)
+    return graph_executor.GraphModule(library["default"](library.default_device))
 
 
 def compile_model(model: onnx.ModelProto, **options: Any) -> graph_executor.GraphModule:

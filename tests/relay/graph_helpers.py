@@ -20,8 +20,10 @@ def module(expr):
 
 
 def instance(expr, opt_level=3, params=None):
+    """For the active target."""
     with tvm.transform.PassContext(opt_level=opt_level):
-        return relay.build(module(expr), "llvm", params=params)["default"](tvm.cpu())
+        library = relay.build(module(expr), params=params)
+    return library["default"](library.default_device)
 
 
 def outputs(model, **inputs):

@@ -158,7 +158,7 @@ class Apply(PrimExpr):
     detail: Any
 
 
-EFFECTS = frozenset({"read", "reduce", "load", "extern", "atomic", "checked"})
+EFFECTS = frozenset({"read", "reduce", "load", "extern", "atomic", "checked", "shuffle"})
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 _interning = threading.Lock()  # Threads that compile at once must agree on each node.
 _constants: weakref.WeakValueDictionary[Hashable, Const] = weakref.WeakValueDictionary()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,9 +26,7 @@ from tvm.relay.expr import Constant, Expr, Function, Var
 from tvm.runtime.dtype import convert
 from tvm.runtime.executable import Executable, fingerprint
 from tvm.runtime.ndarray import as_numpy
-from tvm.target.llvm.functions import module_text
-from tvm.target.llvm.objects import assembly, object_file
-from tvm.target.support import machine_code
+from tvm.target.code import CodeGenerator
 from tvm.target.target import Target
 
 __getattr__ = lazy_names(__name__, {"create_executor": "tvm.relay.executor:create_executor"})
@@ -103,12 +100,13 @@ def optimize(
     if not mod.attrs.get("is_lowered"):
         mod = transform.RemoveUnusedFunctions(mod.attrs.get("entries"))(mod)
     result = _with_params(mod, params or {})
-    for step in GRAPH_PASSES:
-        level = BUILD_LEVELS.get(step.info.name, min(step.info.opt_level, FULL_LEVEL))
-        if step.info.name in REQUIRED_PASSES:
-            result = step.run_regardless(result)
-        elif PassContext.current().enables(attrs.evolve(step.info, opt_level=level)):
-            result = step(result)
+    with Target.resolve(target):
+        for step in GRAPH_PASSES:
+            level = BUILD_LEVELS.get(step.info.name, min(step.info.opt_level, FULL_LEVEL))
+            if step.info.name in REQUIRED_PASSES:
+                result = step.run_regardless(result)
+            elif PassContext.current().enables(attrs.evolve(step.info, opt_level=level)):
+                result = step(result)
     return result, {}
 
 
@@ -124,30 +122,26 @@ def build(
     mod_name: str = "default",
 ) -> Executable:
     """Compile for `target`, which is this machine by default. Sizes may be `Any`."""
-    machine = Target.resolve(target)
     if isinstance(target_host, Mapping):
         raise TypeError("the third argument of build is target_host; pass weights as params=...")
     if not isinstance(executor, Executor | None) or not isinstance(runtime, Runtime | None):
         raise TypeError("build takes an Executor and a Runtime; pass weights as params=...")
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("memory pools are not supported: a model plans its own memory")
+    machine = Target.resolve(target, target_host)
     mod, _ = optimize(ir_mod, machine, params)
-    worker = ThreadPoolExecutor(1)
-    try:
-        compiler = KernelCompiler(machine, worker)
+    with CodeGenerator(machine) as code:
+        compiler = KernelCompiler(code)
         program = plan(mod, compiler, pool := ConstantPool())
         constants = pool.build()
         # An entry runs once and may be very long, so only the other functions are worth optimizing.
-        parts = {outer: program.native_functions(outer) for outer in (False, True)}
-        glue = {outer: module_text(part, machine) for outer, part in parts.items() if part}
-        objects = [object_file(text, machine, optimize=not outer) for outer, text in glue.items()]
-        objects = compiler.objects() + objects
-    finally:
-        worker.shutdown(cancel_futures=True)
+        for is_entry in (False, True):
+            if functions := program.native_functions(is_entry):
+                code.add_host(functions, optimize=not is_entry)
+        native, gpu_code = code.machine_code(), code.gpu_code()
     # Texts, not the graph: that would keep the original weights alive.
     graph, kernels = str(mod), compiler.distinct()
     nodes = graph_json(mod["main"], mod_name)
-    texts = [*(kernel.text for kernel in kernels), *glue.values()]
     return Executable(
         name=mod_name,
         target=str(machine),
@@ -155,7 +149,8 @@ def build(
         folded={name: fingerprint(as_numpy(value)) for name, value in (params or {}).items()},
         steps=program.steps,
         bytecode=str(program),
-        code=machine_code(objects, machine),
+        code=native,
+        gpu_code=gpu_code,
         constants=constants,
         sources={
             "relay": lambda: graph,
@@ -163,7 +158,6 @@ def build(
             "tir": lambda: "\n\n".join(
                 each.lowered.function.definition(each.name) for each in kernels
             ),
-            "ll": lambda: "\n".join(texts),
-            "asm": lambda: "\n".join(assembly(text, machine) for text in texts),
+            **code.sources(),
         },
     )

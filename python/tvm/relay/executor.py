@@ -34,7 +34,8 @@ from tvm.relay.expr import (
 from tvm.relay.transform import InferType, RemoveUnusedFunctions
 from tvm.relay.transform.control import can_be_entry
 from tvm.runtime.container import ADT
-from tvm.runtime.devices import Device, cpu
+from tvm.runtime.devices import Device
+from tvm.runtime.devices import device as device_of
 from tvm.runtime.dtype import convert
 from tvm.runtime.ndarray import as_numpy
 from tvm.runtime.vm import VirtualMachine
@@ -200,4 +201,4 @@ def create_executor(
     if kind not in KINDS:
         raise ValueError(f'unknown executor "{kind}"; the kinds are: {", ".join(KINDS)}')
     mod = IRModule.from_expr(mod) if isinstance(mod, Function) else mod or IRModule()
-    return Executor(kind, mod, device or cpu(), target, params)
+    return Executor(kind, mod, device or device_of(Target(target)), target, params)

@@ -15,7 +15,7 @@ from tvm.ir.base import Attrs, Binder, Node, Span
 from tvm.ir.module import GlobalName
 from tvm.ir.type import TensorType, Type
 from tvm.runtime.dtype import convert, dtype_name
-from tvm.runtime.ndarray import NDArray
+from tvm.runtime.ndarray import NDArray, as_numpy
 
 if TYPE_CHECKING:
     from tvm.relay.op.registry import Op
@@ -160,7 +160,7 @@ class Constant(Expr):
 
     def __init__(self, data: NDArray | np.ndarray, span: Span | None = None) -> None:
         super().__init__(span)
-        self.array = data.view if isinstance(data, NDArray) else np.asarray(data)
+        self.array = as_numpy(data)
         self.known_type = TensorType(self.array.shape, self.array.dtype)
 
     @property
@@ -451,7 +451,9 @@ def var(
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Constant:
     """Without `dtype`, 64-bit numbers and NumPy arrays become 32-bit; an NDArray stays as it is."""
     if isinstance(value, NDArray):
-        return Constant(value if dtype in (None, value.dtype) else value.view.astype(dtype), span)
+        return Constant(
+            value if dtype in (None, value.dtype) else as_numpy(value).astype(dtype), span
+        )
     if dtype is not None:
         return Constant(np.array(value).astype(dtype_name(dtype), copy=False), span)
     array = np.array(value)

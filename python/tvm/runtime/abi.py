@@ -7,11 +7,12 @@ needs a new `VERSION`.
 import zlib
 from enum import IntEnum
 
-VERSION = 2
+VERSION = 3
 PAUSED = 2  # An entry's status when it gives its caller a turn. With no frame, it goes on.
 SIZE_CLASSES = 48
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
+MAX_RANK = 64
 ERROR_SIZES = 64  # How many sizes an error message can quote.
 
 
@@ -39,7 +40,28 @@ class Context(IntEnum):
     FREE = RANDOM + 10  # For each size class, a list of the blocks that are not.
 
 
-CONTEXT_WORDS = Context.FREE + SIZE_CLASSES
+class Cuda(IntEnum):
+    """More words of the context, for a GPU. Its blocks have size classes of their own."""
+
+    STREAM = Context.FREE + 2 * SIZE_CLASSES
+    POOL = STREAM + 1
+    KERNELS = STREAM + 2  # A hash table of pairs: a kernel's key, and its handle.
+    KERNEL_SLOTS = STREAM + 3
+    STATUS = STREAM + 4  # What the driver returned, if that is the run's error.
+    EFFECTS = STREAM + 5  # Counts what a graph could not replay.
+    FAILURE = STREAM + 6  # Host memory, where a kernel writes the words from `Context.ERROR` on.
+    LATCH = STREAM + 7  # GPU memory: whether a kernel has done so, and then that address.
+    EVENT = STREAM + 8  # Recorded after the kernels that check values.
+    CHECKS = STREAM + 9  # How many of those this run has launched.
+    LAST_CHECK = STREAM + 10  # While a graph is captured, how many it will.
+    CALLS = STREAM + 16  # The addresses of `DRIVER_CALLS`.
+
+
+DRIVER_CALLS = (
+    *("cuLaunchKernelEx", "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemcpyDtoDAsync_v2"),
+    *("cuMemcpyDtoH_v2", "cuMemcpyHtoD_v2", "cuEventRecordWithFlags", "cuStreamSynchronize"),
+)
+CONTEXT_WORDS = Cuda.CALLS + len(DRIVER_CALLS)
 
 
 class Slot(IntEnum):
@@ -57,7 +79,7 @@ class Object(IntEnum):
     """
 
     OLDER = 0
-    SIZE_CLASS = 1  # The block has 2 ** SIZE_CLASS bytes.
+    SIZE_CLASS = 1  # The block has 2 ** (SIZE_CLASS % SIZE_CLASSES) bytes.
     USERS = 2  # When there are none, this word links the block into a list.
     TAG = 3  # A constructor's position; 0 for a tuple or a reference; negative for the rest.
     FIELDS = 4

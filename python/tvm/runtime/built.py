@@ -6,15 +6,16 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 
-from tvm.error import DTypeError, InputError, ShapeError, UnsupportedError
-from tvm.runtime.devices import Device
+from tvm.error import DeviceError, DTypeError, InputError, ShapeError, UnsupportedError
+from tvm.runtime.cuda.memory import VECTOR_BYTES
+from tvm.runtime.devices import CUDA, Device
 from tvm.runtime.executable import Executable, TensorInfo
 from tvm.runtime.native import RunContext
 from tvm.runtime.ndarray import NDArray
@@ -31,14 +32,18 @@ def _scalar_word(info: TensorInfo, value: Any, where: str) -> int:
     return int(np.float64(number).view(np.int64)) if is_real else int(number)
 
 
-def _tensor_words(info: TensorInfo, value: Any, where: str) -> list[int]:
+def _tensor_words(info: TensorInfo, value: Any, where: str, device: Device) -> list[int]:
     if not isinstance(value, NDArray):
         raise DTypeError("an NDArray", type(value).__name__, where)
     if not info.accepts(value.shape):
         raise ShapeError(str(info), str(TensorInfo("", value.dtype, value.shape)), where)
     if value.dtype != info.dtype:
         raise DTypeError(info.dtype, value.dtype, where)
-    return [value.view.ctypes.data, *value.shape]
+    if value.device != device:
+        raise DeviceError(f"{where} is on {value.device}, and the function runs on {device}")
+    if device.device_type == CUDA and value.address % VECTOR_BYTES:
+        raise ShapeError(f"an address that {VECTOR_BYTES} divides", hex(value.address), where)
+    return [value.address, *value.shape]
 
 
 class Function:
@@ -47,10 +52,14 @@ class Function:
     def __init__(self, module: FunctionModule, name: str) -> None:
         self.name, self._entry, self._library = name, module.entries[name], module.library
         self._steps = [step.where for step in module.steps]
-        self._context, self._lock = RunContext(self._library), threading.Lock()
+        self._module, self._contexts = module, dict[Device, RunContext]()
+        self._lock = threading.Lock()
 
-    def frame(self, values: Sequence[Any]) -> np.ndarray:
-        inputs, words = self._entry.inputs, []
+    def bound(self, values: Sequence[Any]) -> Callable[[], None]:
+        """It runs on the device that its tensors are on."""
+        inputs, words, usual = self._entry.inputs, [], self._module.default_device
+        places = (each.device for each in values if isinstance(each, NDArray))
+        device = next((each for each in places if each.device_type == usual.device_type), usual)
         if len(values) != len(inputs):
             raise DTypeError(f"{len(inputs)} arguments", str(len(values)), self.name)
         for info, (_, kind), value in zip(inputs, self._entry.parameters, values, strict=True):
@@ -59,18 +68,20 @@ class Function:
             words += (
                 [_scalar_word(info, value, where)]
                 if is_scalar
-                else _tensor_words(info, value, where)
+                else _tensor_words(info, value, where, device)
             )
-        return np.array(words, np.int64)
+        if device not in self._contexts:
+            self._contexts[device] = self._module.new_context(device)
+        frame = np.array(words, np.int64)
+        return partial(self._run, self._contexts[device], frame, frame.ctypes.data)
 
-    def run(self, address: int) -> None:
+    def _run(self, context: RunContext, frame: np.ndarray, address: int) -> None:
         with self._lock:
-            if self._library.entries[self._entry.symbol](self._context.address, address):
-                raise self._context.error(self._steps)
+            if context.run(self._library.entries[self._entry.symbol], frame, address):
+                raise context.error(self._steps)
 
     def __call__(self, *values: Any) -> None:
-        frame = self.frame(values)
-        self.run(frame.ctypes.data)
+        self.bound(values)()
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -79,7 +90,6 @@ class FunctionModule(Executable):
 
     kind: str = "functions"
     type_key = "llvm"
-    imported_modules = ()
 
     @property
     def entry_name(self) -> str:
@@ -132,11 +142,8 @@ class FunctionModule(Executable):
         function = self.get_function(func_name)
 
         def time(*values: Any) -> BenchmarkResult:
-            frame = function.frame(values)
-            address = frame.ctypes.data
-            return measure(
-                lambda: function.run(address), repeat, number, min_repeat_ms, cooldown_interval_ms
-            )
+            call = function.bound(values)
+            return measure(call, repeat, number, min_repeat_ms, cooldown_interval_ms, dev.sync)
 
         return time
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from tvm.error import InputError, ShapeError, UnsupportedError
 from tvm.runtime.abi import CLOSURE_TAG, NEVER_FREED, Object, tensor_tag
+from tvm.runtime.devices import CUDA, Device
 from tvm.runtime.dtype import DTYPES, convert, dtype_name
 from tvm.runtime.executable import OPTIONAL, Contents, TensorInfo
-from tvm.runtime.ndarray import NDArray, array, as_numpy
+from tvm.runtime.ndarray import DeviceArray, NDArray, array, as_numpy
 
 MAX_TAG = (1 << 31) - 1
 _DTYPE_OF_TAG = {tensor_tag(dtype, 0): dtype for dtype in DTYPES}
@@ -41,11 +42,11 @@ def tuple_object(fields: Iterable[Any] = ()) -> ADT:
 
 
 def _tensor(value: Any, where: str) -> np.ndarray:
-    """A copy. A Python number is taken to have 32 bits."""
+    """A Python number is taken to have 32 bits."""
     if (source := as_numpy(value)).dtype.kind in "OSU":
         raise InputError(f"{where} holds a {type(value).__name__}, which is no tensor or ADT")
     narrow = {int: "int32", float: "float32"}.get(type(value))
-    return np.array(convert(source, narrow or dtype_name(source.dtype), where), order="C")
+    return convert(source, narrow or dtype_name(source.dtype), where)
 
 
 def packed(value: Any, contents: Contents, where: str, depth: int = 0) -> Any:
@@ -83,11 +84,11 @@ def unpacked(value: Any, containers: Sequence[str]) -> Any:
 class HeapValue:
     """A copy of a value, laid out as objects that native code can read but will never free."""
 
-    def __init__(self, value: Any, where: str) -> None:
+    def __init__(self, value: Any, where: str, device: Device) -> None:
         if not isinstance(value, ADT):
             raise InputError(f"{where} has to be an ADT, not {type(value).__name__}")
         values, numbers, words = [value], {id(value): 0}, list[int]()
-        starts, links, self._arrays = [], list[int](), list[np.ndarray]()
+        starts, links, self._arrays = [], list[int](), list[NDArray]()
         for each in values:
             starts.append(len(words))
             if isinstance(each, ADT | tuple | list):
@@ -100,9 +101,9 @@ class HeapValue:
                     links.append(len(words))
                     words.append(numbers[id(field)])
             else:
-                self._arrays.append(data := _tensor(each, where))
-                tag = tensor_tag(data.dtype.name, data.ndim)
-                words += [0, 0, NEVER_FREED, tag, 0, data.ctypes.data, 0, *data.shape]
+                self._arrays.append(data := array(_tensor(each, where), device))
+                tag = tensor_tag(data.dtype, len(data.shape))
+                words += [0, 0, NEVER_FREED, tag, 0, data.address, 0, *data.shape]
         self._words = np.array(words, np.int64)
         self.address: int = self._words.ctypes.data
         self._words[links] = self.address + 8 * np.array(starts)[self._words[links]]
@@ -112,7 +113,14 @@ def _words(address: int, start: int, count: int) -> list[int]:
     return list((ctypes.c_int64 * count).from_address(address + 8 * start))
 
 
-def read_object(address: int) -> Any:
+def _copy(address: int, shape: Sequence[int], dtype: str, device: Device) -> NDArray:
+    if device.device_type == CUDA:
+        return array(DeviceArray(address, shape, dtype, device, None), device)
+    memory = (ctypes.c_uint8 * (math.prod(shape) * np.dtype(dtype).itemsize)).from_address(address)
+    return NDArray(np.frombuffer(memoryview(memory), dtype).reshape(shape).copy())
+
+
+def read_object(address: int, device: Device) -> Any:
     """A copy of an object. Lists may be longer than Python's stack is deep."""
     copies: dict[int, Any] = {}
     links: list[tuple[ADT, list[int]]] = []
@@ -125,14 +133,8 @@ def read_object(address: int) -> Any:
             raise UnsupportedError("a function cannot leave the virtual machine")
         if tag < 0:
             rank = -tag & 0xFFFF
-            shape, dtype = (
-                _words(current, Object.SHAPE, rank),
-                np.dtype(dtype_name(_DTYPE_OF_TAG[tag + rank])),
-            )
-            memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(data)
-            copies[current] = NDArray(
-                np.frombuffer(memoryview(memory), dtype).reshape(shape).copy()
-            )
+            shape, dtype = _words(current, Object.SHAPE, rank), _DTYPE_OF_TAG[tag + rank]
+            copies[current] = _copy(data, shape, dtype_name(dtype), device)
         else:
             copies[current] = ADT(tag, ())
             links.append((copies[current], _words(current, Object.FIRST_FIELD, count)))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import attrs
 
-from tvm.error import UnsupportedError
+from tvm.error import DeviceError, UnsupportedError
+from tvm.runtime.cuda import driver
 
 CPU, CUDA = 1, 2
 _KINDS = {"cpu": CPU, "llvm": CPU, "cuda": CUDA, "gpu": CUDA}
@@ -18,15 +19,39 @@ class Device:
     @property
     def exist(self) -> bool:
         """Whether models can run here."""
-        return self.device_type == CPU
+        try:
+            self.require()
+        except DeviceError:
+            return False
+        return True
+
+    @property
+    def gpu(self) -> driver.Gpu:
+        if self.device_type != CUDA:
+            raise DeviceError(f"{self} is not a GPU")
+        return driver.gpu(self.device_id)
+
+    @property
+    def compute_version(self) -> str:
+        return "{}.{}".format(*divmod(self.gpu.version, 10))
+
+    @property
+    def device_name(self) -> str:
+        return self.gpu.name
+
+    @property
+    def multi_processor_count(self) -> int:
+        return self.gpu.multiprocessors
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU run has finished by the time it returns."""
-        self.require()
+        if self.device_type != CPU:
+            self.gpu.synchronize()
 
     def require(self) -> None:
-        if not self.exist:
-            raise UnsupportedError(f"models run on the CPU only, not on {self}")
+        """Raise, with the reason, if the device is not there."""
+        if self.device_type != CPU:
+            driver.gpu(self.device_id)
 
     def __repr__(self) -> str:
         return f"{'cpu' if self.device_type == CPU else 'cuda'}({self.device_id})"

@@ -5,17 +5,20 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import attrs
 import numpy as np
 
-from tvm.error import UnsupportedError
+from tvm.error import DeviceError, UnsupportedError
 from tvm.runtime.abi import Slot
-from tvm.runtime.devices import Device
-from tvm.runtime.native import Library, MachineCode
+from tvm.runtime.cuda.context import DeviceContext
+from tvm.runtime.cuda.module import DeviceCode, Resident
+from tvm.runtime.devices import CUDA, Device, cpu, cuda
+from tvm.runtime.native import Library, MachineCode, RunContext
 from tvm.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
@@ -115,6 +118,15 @@ class Executable:
     code: MachineCode
     constants: np.ndarray
     sources: Mapping[str, Callable[[], str]] = attrs.field(factory=dict)
+    gpu_code: DeviceCode | None = None
+
+    @property
+    def imported_modules(self) -> list[DeviceCode]:
+        return [self.gpu_code] if self.gpu_code else []
+
+    @property
+    def default_device(self) -> Device:
+        return cuda() if self.gpu_code else cpu()
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -128,11 +140,23 @@ class Executable:
     def library(self) -> Library:
         return Library(self.code, [entry.symbol for entry in self.entries.values()])
 
+    @cached_property
+    def _residents(self) -> MutableMapping[Device, Resident]:
+        """Instances on one GPU share its copy of the weights, which goes with the last of them."""
+        return WeakValueDictionary()
+
+    def new_context(self, device: Device) -> RunContext:
+        if (device.device_type == CUDA) != bool(self.gpu_code):
+            raise DeviceError(f'a model built for "{self.target}" cannot run on {device}')
+        if not self.gpu_code:
+            return RunContext(self.library, self.constants.ctypes.data, cpu())
+        resident = self._residents.get(device) or Resident(self.gpu_code, self.constants, device)
+        return DeviceContext(self.library, self._residents.setdefault(device, resident), device)
+
     def instantiate(self, device: Device) -> GraphModule:
         from tvm.runtime.graph_module import GraphModule
 
-        device.require()
-        return GraphModule(self)
+        return GraphModule(self, device)
 
     def __getitem__(self, name: str) -> Callable[[Device], GraphModule]:
         if name != self.name:

@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import InputError, ShapeError, UnsupportedError
-from tvm.runtime.devices import Device
+from tvm.error import DeviceError, InputError, ShapeError, UnsupportedError
+from tvm.runtime.devices import Device, cpu
 from tvm.runtime.executable import OBJECT, Executable
-from tvm.runtime.frame import Frame, Port
-from tvm.runtime.native import RunContext
-from tvm.runtime.ndarray import NDArray, as_numpy, from_dlpack
+from tvm.runtime.frame import Frame
+from tvm.runtime.ndarray import NDArray, from_dlpack
 from tvm.runtime.params import load_param_dict
+from tvm.runtime.port import Port
 from tvm.runtime.timing import BenchmarkResult, Profile, measure
 
 
 class GraphModule:
     """Set inputs, run, and read outputs. Each thread needs an instance of its own."""
 
-    def __new__(cls, module: GraphModule | Executable) -> GraphModule:
+    def __new__(cls, module: GraphModule | Executable, device: Device | None = None) -> GraphModule:
         """`lib["default"](device)` is an instance already, so wrapping it changes nothing."""
         return module if isinstance(module, GraphModule) else super().__new__(cls)
 
-    def __init__(self, module: GraphModule | Executable) -> None:
+    def __init__(self, module: GraphModule | Executable, device: Device | None = None) -> None:
         if isinstance(module, GraphModule):
             return
         if not isinstance(module, Executable):
@@ -37,7 +37,8 @@ class GraphModule:
         self.executable = module
         if any(info.dtype == OBJECT for info in (*module.inputs, *module.outputs)):
             raise UnsupportedError("a model that takes or returns lists needs a VirtualMachine")
-        self._frame = Frame(module, "main", RunContext(module.library))
+        self._frame = Frame(module, "main", module.new_context(device or module.default_device))
+        self.device = self._frame.context.device
         self._inputs, self._outputs = self._frame.inputs, self._frame.outputs
         self._by_name = {port.info.name: port for port in self._inputs}
         self._by_key: dict[str | int, Port] = dict(
@@ -103,21 +104,31 @@ class GraphModule:
 
     def _borrow(self, key: Any, value: Any) -> None:
         is_foreign = not isinstance(value, NDArray | np.ndarray)
-        port, array = self._input(key), as_numpy(from_dlpack(value) if is_foreign else value)
+        port, array = self._input(key), from_dlpack(value) if is_foreign else value
+        where, place = (
+            f'input "{port.info.name}"',
+            array.device if isinstance(array, NDArray) else cpu(),
+        )
+        if place != self.device:
+            raise DeviceError(f"{where} is on {place}, and the model runs on {self.device}")
         with self._lock:
             if not port.borrow(array):
-                got = f"{array.dtype}{list(array.shape)} with strides {array.strides}"
-                raise ShapeError(f"a contiguous {port.info}", got, f'input "{port.info.name}"')
+                strides = f" with strides {array.strides}" if isinstance(array, np.ndarray) else ""
+                got = f"{array.dtype}{list(array.shape)}{strides}"
+                raise ShapeError(f"a contiguous, aligned {port.info}", got, where)
 
-    def call(self, *inputs: Any) -> list[np.ndarray]:
-        """Run on all the inputs, read in place where they allow it. The caller owns the results."""
+    def call(self, *inputs: Any) -> list[Any]:
+        """Run on all the inputs, read in place where they allow it. The caller owns the results.
+
+        They are NumPy arrays or, on a GPU, NDArrays.
+        """
         if len(inputs) != len(self._inputs):
             raise InputError(f"the model has {len(self._inputs)} inputs, and gets {len(inputs)}")
         with self._lock:
             self._has_run = False
             try:
                 for port, value in zip(self._inputs, inputs, strict=True):
-                    if not port.borrow(as_numpy(value)):
+                    if not port.borrow(value):
                         port.write(value)
                 self._frame.run(self._outputs)
             finally:
@@ -164,10 +175,10 @@ class GraphModule:
         """The module's own buffer, which the next run overwrites, or a copy in `out`."""
         if not 0 <= index < len(self._outputs):
             raise IndexError(f"no output {index}: the model has {len(self._outputs)}")
-        array = self._outputs[index].array
-        if array is None or not self._has_run:
+        port = self._outputs[index]
+        if (array := port.array) is None or not self._has_run:
             raise InputError("there are no outputs until a run has succeeded")
-        return NDArray(array) if out is None else out.copyfrom(array)
+        return port.wrapped(array) if out is None else out.copyfrom(array)
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, or a copy in `out`.
@@ -177,7 +188,7 @@ class GraphModule:
         port = self._input(index)
         with self._lock:
             if out is None:
-                return NDArray(port.write_zeros() if port.array is None else port.array)
+                return port.wrapped(port.write_zeros() if port.array is None else port.array)
             if port.array is None:
                 raise InputError(f'input "{port.info.name}" was never set')
             return out.copyfrom(port.array)
@@ -241,7 +252,7 @@ class GraphModule:
 
             call = whole if end_to_end else self[func_name]
             cooldown = cooldown_interval_ms / repeats_to_cooldown
-            return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
+            return measure(call, repeat, number, min_repeat_ms or 0, cooldown, self.device.sync)
 
     def time_evaluator(
         self,

@@ -19,7 +19,17 @@ import numpy as np
 
 from tvm.error import PackageError, ShapeError
 from tvm.runtime import callbacks, system
-from tvm.runtime.abi import CONTEXT_WORDS, ERROR_SIZES, LINE, Context, Object, Pool
+from tvm.runtime.abi import (
+    CONTEXT_WORDS,
+    ERROR_SIZES,
+    LINE,
+    PAUSED,
+    SIZE_CLASSES,
+    Context,
+    Object,
+    Pool,
+)
+from tvm.runtime.devices import Device
 
 _lock = threading.RLock()
 _library_names = (f"library{number}" for number in itertools.count())  # LLVM never reuses one.
@@ -108,28 +118,50 @@ class Library:
 class RunContext:
     """The words of `abi.Context`, and the memory that native code hangs on them."""
 
-    def __init__(self, library: Library) -> None:
-        self.words = system.allocate(8 * CONTEXT_WORDS).view(np.int64)
-        self.words[Context.POOL] = library.pool.ctypes.data
+    def __init__(self, library: Library, constants: int, device: Device) -> None:
+        self.words, self.device = system.allocate(8 * CONTEXT_WORDS).view(np.int64), device
+        self.words[Context.POOL], self.words[Context.CONSTANTS] = (
+            library.pool.ctypes.data,
+            constants,
+        )
         self.words[Context.RANDOM] = secrets.randbits(31) << 32
         self.address: int = self.words.ctypes.data
-        weakref.finalize(self, self._release, self.words).atexit = False
+        weakref.finalize(self, self._release, self.words, self.free_data(device)).atexit = False
 
     @staticmethod
-    def _release(words: np.ndarray) -> None:
-        for slot in (Context.ARENA, Context.SCRATCH, Context.STACK):
-            system.free(int(words[slot]))
-        block = int(words[Context.BLOCKS])
-        while block:
-            older = ctypes.c_int64.from_address(block + 8 * Object.OLDER).value
-            system.free(block)
-            block = older
+    def free_data(device: Device) -> Callable[[int], object]:
+        """How to free the memory that holds tensors."""
+        return system.free
+
+    @staticmethod
+    def _release(words: np.ndarray, free_data: Callable[[int], object]) -> None:
+        for slot in (Context.ARENA, Context.SCRATCH):
+            free_data(int(words[slot]))
+        system.free(int(words[Context.STACK]))
+        address = int(words[Context.BLOCKS])
+        while address:
+            block = list((ctypes.c_int64 * Object.FIRST_FIELD).from_address(address))
+            if block[Object.SIZE_CLASS] >= SIZE_CLASSES:
+                free_data(block[Object.DATA])
+            system.free(address)
+            address = block[Object.OLDER]
+
+    def run(self, entry: Callable[[int, int], int], frame: np.ndarray, address: int) -> int:
+        """Call an entry on `frame`, which is at `address`. The result is 0 unless it fails."""
+        status = entry(self.address, address)
+        while status == PAUSED:  # In between, Python handles signals such as Ctrl-C.
+            status = entry(self.address, 0)
+        return status
+
+    replay = run  # A GPU has a quicker way to do the same again.
+
+    def message(self) -> str:
+        sizes = self.words[Context.ERROR_SIZES :][:ERROR_SIZES].tolist()
+        return ctypes.string_at(int(self.words[Context.ERROR])).decode().format(*sizes)
 
     def error(self, steps: Sequence[str]) -> BaseException:
         """The error that ended the last run. `steps` says where each step came from."""
         if raised := callbacks.failures.pop(self.address, None):
             return raised
-        sizes = self.words[Context.ERROR_SIZES :][:ERROR_SIZES].tolist()
-        message = ctypes.string_at(int(self.words[Context.ERROR])).decode()
-        expected, got = message.format(*sizes).split("\n")
+        expected, got = self.message().split("\n")
         return ShapeError(expected, got, steps[self.words[Context.ERROR_STEP]])

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tvm.error import ShapeError
-from tvm.runtime.devices import Device, cpu
+from tvm.error import DeviceError, ShapeError
+from tvm.runtime.cuda import dlpack
+from tvm.runtime.cuda.memory import Block
+from tvm.runtime.devices import CUDA, Device, cpu
 from tvm.runtime.dtype import convert, dtype_name
 from tvm.runtime.system import allocate
 
@@ -34,23 +35,31 @@ class NDArray:
     def dtype(self) -> str:
         return self.view.dtype.name
 
+    @property
+    def address(self) -> int:
+        return self.view.ctypes.data
+
     def numpy(self) -> np.ndarray:
         return self.view.copy()
 
-    asnumpy = numpy
+    def asnumpy(self) -> np.ndarray:
+        return self.numpy()
 
-    def copyfrom(self, source_array: Any) -> NDArray:
+    def _matching(self, source_array: Any) -> np.ndarray:
         source = as_numpy(source_array)
         if source.shape != self.shape:
             raise ShapeError(f"shape {self.shape}", f"shape {source.shape}", "NDArray.copyfrom")
-        np.copyto(self.view, convert(source, self.dtype, "NDArray.copyfrom"))
+        return convert(source, self.dtype, "NDArray.copyfrom")
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        np.copyto(self.view, self._matching(source_array))
         return self
 
     def copyto(self, target: NDArray | Device) -> NDArray:
         return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
 
     def same_as(self, other: object) -> bool:
-        return isinstance(other, NDArray) and self.view is other.view
+        return type(other) is NDArray and self.view is other.view
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.view.__dlpack__(**options)
@@ -62,15 +71,72 @@ class NDArray:
         return self.__dlpack__()
 
     def __str__(self) -> str:
-        return str(self.view)
+        return str(as_numpy(self))
 
     def __repr__(self) -> str:
-        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.view!r}"
+        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{as_numpy(self)!r}"
+
+
+class DeviceArray(NDArray):
+    """A tensor in a GPU's memory, which lasts as long as `owner`. It has no `view`."""
+
+    __slots__ = ("address", "device", "dtype", "owner", "shape")
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def __init__(
+        self, address: int, shape: Sequence[int], dtype: str, device: Device, owner: object
+    ) -> None:
+        self.address, self.shape, self.dtype = address, tuple(shape), dtype
+        self.device, self.owner = device, owner
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def numpy(self) -> np.ndarray:
+        """This waits for the work that the GPU has been given."""
+        result = np.empty(self.shape, self.dtype)
+        if result.size:
+            with self.device.gpu as calls:
+                calls.cuMemcpyDtoH_v2(result.ctypes.data, self.address, result.nbytes)
+        return result
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        mine, size = (self.device, self.dtype, self.shape), self.nbytes
+        source = source_array
+        is_alike = (
+            isinstance(source, NDArray) and (source.device, source.dtype, source.shape) == mine
+        )
+        source = source if is_alike else np.ascontiguousarray(self._matching(source))
+        with self.device.gpu as calls:
+            if size and not is_alike:
+                calls.cuMemcpyHtoD_v2(self.address, source.ctypes.data, size)
+            elif size and source.address != self.address:
+                calls.cuMemcpyDtoDAsync_v2(self.address, source.address, size, None)
+        return self
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        """The consumer's `stream` waits for the work that the GPU has been given."""
+        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(f"a tensor on {self.device} is shared only where it is: use copyto")
+        if stream not in (None, 0, dlpack.DEFAULT_STREAM):
+            if isinstance(self.owner, Block):
+                self.owner.has_other_streams = True
+            if stream != dlpack.NO_STREAM:
+                self.device.gpu.order(None, stream)
+        return dlpack.pack(self.owner, self.address, self.shape, self.dtype, self.device)
 
 
 def as_numpy(value: Any) -> np.ndarray:
     """An NDArray, an array or a list as a NumPy array, without a copy where that is possible."""
-    return value.view if isinstance(value, NDArray) else np.asarray(value)
+    if isinstance(value, NDArray):
+        return value.numpy() if isinstance(value, DeviceArray) else value.view
+    return np.asarray(value)
 
 
 def empty(
@@ -84,36 +150,32 @@ def empty(
     if min(sizes, default=0) < 0:
         raise ShapeError("sizes of 0 or more", f"shape {sizes}", "nd.empty")
     element = np.dtype(dtype_name(dtype))
-    return NDArray(allocate(math.prod(sizes) * element.itemsize).view(element).reshape(sizes))
+    size = math.prod(sizes) * element.itemsize
+    if device.device_type == CUDA:
+        block = Block(device.gpu, size)
+        return DeviceArray(block.start, sizes, element.name, device, block)
+    return NDArray(allocate(size).view(element).reshape(sizes))
 
 
 def array(arr: Any, device: Device = _CPU, mem_scope: None = None) -> NDArray:
     """A copy of `arr`."""
-    source = as_numpy(arr)
+    source = arr if isinstance(arr, NDArray) else np.asarray(arr)
     return empty(source.shape, source.dtype, device).copyfrom(source)
-
-
-class _Capsule:
-    """Gives a bare DLPack capsule the protocols that NumPy reads."""
-
-    def __init__(self, capsule: Any) -> None:
-        if not ctypes.pythonapi.PyCapsule_IsValid(ctypes.py_object(capsule), b"dltensor"):
-            raise TypeError(f"from_dlpack takes a tensor or an unused capsule, not {capsule!r}")
-        self._capsule = capsule
-        self._view = np.from_dlpack(self)
-        # Such a capsule has no read-only flag, and NumPy assumes the worst. Callers write to them.
-        writable = {"data": (self._view.ctypes.data, False)}
-        self.__array_interface__ = self._view.__array_interface__ | writable
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return self._capsule
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """Share memory with another library's tensor, or with a DLPack capsule."""
-    is_tensor = hasattr(dltensor, "__dlpack__")
-    view = np.from_dlpack(dltensor) if is_tensor else np.asarray(_Capsule(dltensor))
-    dtype_name(view.dtype)
+    if not hasattr(dltensor, "__dlpack__"):
+        view, device = dlpack.unpack(dltensor)
+    elif dltensor.__dlpack_device__()[0] == CUDA:
+        view, device = dlpack.unpack(dltensor.__dlpack__(stream=dlpack.DEFAULT_STREAM))
+    else:
+        view, device = np.from_dlpack(dltensor), _CPU
+    dtype = dtype_name(view.dtype)
     if not view.flags.c_contiguous:
         raise ShapeError("a contiguous tensor", f"strides {view.strides}", "from_dlpack")
+    if device.device_type == CUDA:
+        return DeviceArray(view.ctypes.data, view.shape, dtype, device, view.base)
+    if device.device_type not in dlpack.HOST_MEMORY:
+        raise DeviceError(f"a tensor on DLPack's device {device.device_type} cannot be shared")
     return NDArray(view)

@@ -18,11 +18,12 @@ import numpy as np
 from tvm.error import PackageError, UnsupportedError
 from tvm.runtime import abi, shared_library, system
 from tvm.runtime.built import FunctionModule
+from tvm.runtime.cuda.module import DeviceCode, Image
 from tvm.runtime.executable import Contents, Entry, Executable, Step, TensorInfo
 from tvm.runtime.native import MachineCode
 
 FORMAT = "tvm-relay package"
-VERSION = 2
+VERSION = 3
 MANIFEST, CHECKSUMS, SUPPORT, CONSTANTS = (
     "manifest.json",
     "SHA256SUMS",
@@ -67,22 +68,28 @@ def save_object(executable: Executable, path: str | os.PathLike[str]) -> None:
 
 
 def _write_archive(executable: Executable, file: IO[bytes]) -> None:
-    code = executable.code
+    code, gpu_code = executable.code, executable.gpu_code
+    images, apart = (
+        gpu_code.images if gpu_code else (),
+        ("code", "constants", "sources", "gpu_code"),
+    )
     manifest = {
         "format": FORMAT,
         "version": VERSION,
         "abi": abi.VERSION,
-        **attrs.asdict(
-            executable, filter=lambda a, _: a.name not in ("code", "constants", "sources")
-        ),
+        **attrs.asdict(executable, filter=lambda field, _: field.name not in apart),
         "architecture": code.architecture,
         "features": code.features,
         "objects": len(code.objects),
+        "gpu": gpu_code
+        and {"architecture": gpu_code.architecture, "images": [i.kernels for i in images]},
     }
     members = {
         MANIFEST: memoryview(json.dumps(manifest, indent=1).encode()),
         SUPPORT: memoryview(code.support),
         **{f"{number}.o": memoryview(image) for number, image in enumerate(code.objects)},
+        **{f"{n}.cu": memoryview(image.source.encode()) for n, image in enumerate(images)},
+        **{f"{n}.gpu": memoryview(image.binary) for n, image in enumerate(images)},
         CONSTANTS: executable.constants.data,
     }
     members[CHECKSUMS] = memoryview(b"".join(_checksum_line(*item) for item in members.items()))
@@ -173,6 +180,17 @@ def _entry(inputs: list[Any], outputs: list[Any], **others: Any) -> Entry:
     )
 
 
+def _gpu_code(
+    members: Mapping[str, np.ndarray], architecture: str, images: list[Any]
+) -> DeviceCode:
+    def image(number: int, kernels: Mapping[str, int]) -> Image:
+        _verify(members, names := [f"{number}.cu", f"{number}.gpu"])
+        source, binary = (members[name].tobytes() for name in names)
+        return Image(source.decode(), binary, kernels)
+
+    return DeviceCode(architecture, [image(*each) for each in enumerate(images)])
+
+
 def _executable(members: Mapping[str, np.ndarray]) -> Executable:
     manifest = _manifest(members)
     _verify(members, [MANIFEST])
@@ -188,4 +206,5 @@ def _executable(members: Mapping[str, np.ndarray]) -> Executable:
         steps=tuple(Step(**step) for step in manifest["steps"]),
         code=code,
         constants=members[CONSTANTS],
+        gpu_code=_gpu_code(members, **manifest["gpu"]) if manifest.get("gpu") else None,
     )

@@ -32,17 +32,23 @@ def measure(
     number: int,
     min_repeat_ms: float = 0,
     cooldown_ms: float = 0,
+    finish: Callable[[], object] = lambda: None,
 ) -> BenchmarkResult:
-    """After one call to warm up, time `repeat` batches of at least `number` calls."""
+    """After one call to warm up, time `repeat` batches of at least `number` calls.
+
+    `finish` waits for the work that the calls have only queued.
+    """
     if repeat < 1 or number < 1:
         raise ValueError(f"repeat and number must be at least 1, not {repeat} and {number}")
     call()
+    finish()
     results = []
     for _ in range(repeat):
         calls, start = 0, time.perf_counter()
         while calls < number or (time.perf_counter() - start) * 1e3 < min_repeat_ms:
             call()
             calls += 1
+        finish()
         results.append((time.perf_counter() - start) / calls)
         if cooldown_ms:
             time.sleep(cooldown_ms / 1e3)

@@ -13,9 +13,9 @@ from tvm.runtime.abi import Slot
 from tvm.runtime.container import ADT, HeapValue, packed, read_object, unpacked
 from tvm.runtime.devices import Device
 from tvm.runtime.executable import OBJECT
-from tvm.runtime.frame import Frame, Port
-from tvm.runtime.native import RunContext
+from tvm.runtime.frame import Frame
 from tvm.runtime.ndarray import NDArray
+from tvm.runtime.port import Port
 from tvm.runtime.timing import BenchmarkResult, Profile, measure
 
 BYTECODE_FORMAT = b"tvm-relay bytecode 1\n"
@@ -88,8 +88,8 @@ def _nested(leaves: Iterator[Any], nesting: Any) -> Any:
 
 def _output(port: Port) -> Any:
     if port.info.dtype != OBJECT:
-        return NDArray(port.take())
-    value, contents = read_object(int(port.words[Slot.DATA])), port.info.contents
+        return port.wrapped(port.take())
+    value, contents = read_object(int(port.words[Slot.DATA]), port.device), port.info.contents
     return unpacked(value, contents.containers) if contents else value
 
 
@@ -126,7 +126,7 @@ class _Function:
             if port.info.dtype == OBJECT:
                 where, contents = f'input "{port.info.name}"', port.info.contents
                 held = packed(leaf, contents, where) if contents else leaf
-                self._objects[port] = HeapValue(held, where)
+                self._objects[port] = HeapValue(held, where, port.device)
                 port.words[Slot.DATA] = self._objects[port].address
             else:
                 port.write(leaf)
@@ -159,10 +159,11 @@ class VirtualMachine:
     ) -> None:
         if not isinstance(exe, Executable | executable.Executable):
             raise TypeError(f"VirtualMachine takes an executable, not {type(exe).__name__}")
-        for each in device if isinstance(device, Sequence) else [device]:
-            each.require()
+        devices = list(device) if isinstance(device, Sequence) else [device]
         self.executable = exe.mod if isinstance(exe, Executable) else exe
-        self._context = RunContext(self.executable.library)
+        wanted = self.executable.default_device.device_type
+        self.device = next((each for each in devices if each.device_type == wanted), devices[0])
+        self._context = self.executable.new_context(self.device)
         self._functions: dict[str, _Function] = {}
         self._outputs: list[Any] | None = None
         self._lock = threading.RLock()
@@ -254,7 +255,7 @@ class VirtualMachine:
         call: Callable[[], Any] = partial(self.invoke, func_name)
         call = partial(call, *args, **kwargs) if end_to_end else call
         cooldown = cooldown_interval_ms / repeats_to_cooldown
-        return measure(call, repeat, number, min_repeat_ms or 0, cooldown)
+        return measure(call, repeat, number, min_repeat_ms or 0, cooldown, self.device.sync)
 
     @property
     def module(self) -> VirtualMachine:

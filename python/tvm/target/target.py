@@ -15,6 +15,7 @@ from tvm.error import UnsupportedError
 from tvm.ir.scalar import itemsize
 from tvm.runtime import system
 from tvm.runtime.native import host_features
+from tvm.target.nvidia import gpu as gpus
 
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -56,7 +57,10 @@ INSTRUCTION_SETS = (
 # Bytes a cycle from memory: for one core, as measured on Zen 3 and Zen 5, and for a whole socket.
 STREAMING_RATE, STREAMING_RATES, MAX_MEMORY_RATE = 4.5, {"znver5": 6.0}, 64
 
-_OPTIONS = ("mcpu", "mattr", "mtriple", "num-cores", "keys", "device", "model", "libs")
+_OPTIONS = {
+    "llvm": ("mcpu", "mattr", "mtriple", "num-cores", "keys", "device", "model", "libs"),
+    "cuda": gpus.OPTIONS,
+}
 _active: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
@@ -66,13 +70,19 @@ class TargetKind:
 
 
 def _parse(text: str) -> tuple[str, dict[str, str]]:
-    kind, *options = re.split(r"\s+-+(?=[a-z_-]+(?:[=\s]|$))", text.strip().lower())
+    text = re.sub(r"^nvidia/\S*", lambda tag: gpus.target_of_tag(tag[0]), text.strip().lower())
+    kind, *options = re.split(r"\s+-+(?=[a-z_-][a-z\d_-]*(?:[=\s]|$))", text)
     pairs = (re.split(r"\s*=\s*|\s+", option, maxsplit=1) for option in options)
     return kind, {key.replace("_", "-"): "".join(value) for key, *value in pairs}
 
 
 class Target:
-    """Plain "llvm" is this machine. Templates read widths and sizes here, never a CPU's name."""
+    """Plain "llvm" is this machine. Templates read widths and sizes here, never a CPU's name.
+
+    A "cuda" target has a `gpu`, and the `host` that launches its kernels.
+    """
+
+    gpu: gpus.Gpu
 
     def __init__(self, target: str | Target | Mapping[str, Any], host: Any = None) -> None:
         if isinstance(target, Target):
@@ -84,13 +94,28 @@ class Target:
         if not isinstance(target, str):
             raise TypeError(f"a target is a string or a mapping, not {type(target).__name__}")
         kind, options = _parse(target)
-        if kind != "llvm":
-            raise UnsupportedError(f'the target "{kind}" is not supported; use "llvm"')
-        if unknown := [f"-{key}" for key in options if key not in _OPTIONS]:
-            raise UnsupportedError(f"the llvm target has no option {', '.join(unknown)}")
-        self.kind, self.keys, self._options = TargetKind(kind), ["cpu"], options
+        if kind not in _OPTIONS:
+            raise UnsupportedError(f'the target "{kind}" is not supported; use "llvm" or "cuda"')
+        if unknown := [f"-{key}" for key in options if key not in _OPTIONS[kind]]:
+            raise UnsupportedError(f"the {kind} target has no option {', '.join(unknown)}")
+        self.kind, self._options, self.is_gpu = TargetKind(kind), options, kind == "cuda"
+        self.keys = ["cuda", "gpu"] if self.is_gpu else ["cpu"]
         self.libs = list(filter(None, options.get("libs", "").split(",")))  # None is ever called.
         self.host = None if host is None else Target(host)
+        self._describe_gpu(options) if self.is_gpu else self._describe_cpu(options)
+
+    def _describe_gpu(self, options: dict[str, str]) -> None:
+        self.gpu = gpus.describe(options)
+        self.arch = options["arch"] = self.gpu.name
+        self.max_num_threads, self.thread_warp_size = self.gpu.max_threads, gpus.WARP
+        self.max_shared_memory_per_block = self.gpu.shared_bytes
+
+    @property
+    def processor(self) -> Target:
+        """The CPU that runs the program. Launching kernels needs none of its features."""
+        return (self.host or Target("llvm -mcpu=generic")) if self.is_gpu else self
+
+    def _describe_cpu(self, options: Mapping[str, str]) -> None:
         self.mcpu = options.get("mcpu", "").replace("native", "")
         self.mattr = [name for name in re.split(r"[,\s]+", options.get("mattr", "")) if name]
         arch, _, platform_name = options.get("mtriple", platform.machine()).partition("-")
@@ -168,17 +193,24 @@ class Target:
         return _active.get()[-1] if _active.get() else None
 
     @staticmethod
-    def resolve(target: str | Target | Mapping[str, Any] | None) -> Target:
+    def resolve(target: str | Target | Mapping[str, Any] | None, host: Any = None) -> Target:
         """The given target, or else the active one, or else this machine."""
-        return Target(target or Target.current() or "llvm")
+        return Target(target or Target.current() or "llvm", host)
 
     def __repr__(self) -> str:
         return " ".join([self.kind.name, *(f"-{k}={v}" for k, v in self._options.items())])
 
 
+def _with_options(target: str, options: str | list[str] | None) -> Target:
+    return Target(" ".join([target, *([options] if isinstance(options, str) else options or [])]))
+
+
 def arm_cpu(model: str = "unknown", options: str | list[str] | None = None) -> Target:
     """64-bit Arm Linux."""
-    extra = [options] if isinstance(options, str) else options or []
-    return Target(
-        " ".join([f"llvm -device=arm_cpu -model={model} -mtriple=aarch64-linux-gnu", *extra])
-    )
+    return _with_options(f"llvm -device=arm_cpu -model={model} -mtriple=aarch64-linux-gnu", options)
+
+
+def cuda(
+    model: str = "unknown", arch: str | None = None, options: str | list[str] | None = None
+) -> Target:
+    return _with_options(f"cuda -model={model} -arch={arch or 'native'}", options)

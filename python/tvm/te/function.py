@@ -30,9 +30,7 @@ from tvm.ir.transform import PassContext
 from tvm.runtime.abi import Context
 from tvm.runtime.built import SCALAR, FunctionModule
 from tvm.runtime.executable import Entry, Step, TensorInfo
-from tvm.target.llvm.functions import module_text
-from tvm.target.llvm.objects import assembly, object_file
-from tvm.target.support import machine_code
+from tvm.target.code import CodeGenerator
 from tvm.target.target import Target
 from tvm.te.lower import Lowering
 from tvm.te.schedule import Schedule, create_schedule
@@ -164,7 +162,7 @@ class _Entry(Builder):
         self.steps.append(Step(where))
         self.store(Buffer(CONTEXT, INDEX), Context.ERROR_STEP, len(self.steps) - 1)
 
-    def functions(self, symbol: str) -> list[PrimFunc]:
+    def functions(self, symbol: str, code: CodeGenerator) -> list[PrimFunc]:
         body = self.function.body
         self._checks += [(guard, self.name) for guard in self.function.attrs.get("guards", ())]
         for guard, where in self._checks:
@@ -176,17 +174,19 @@ class _Entry(Builder):
                 self.return_(const(1, "int32"))
         params = (CONTEXT, *(var for var in free_variables(body) if var is not CONTEXT))
         self._step(self.name)
-        self.call(f"{symbol}.kernel", *params)
+        kernel, is_gpu = PrimFunc(f"{symbol}.kernel", params, body), code.target.is_gpu
+        needed = {*params, *free_variables(self.finish())} - {CONTEXT, self.frame, *self.bound}
+        if unknown := [var.name for var in sorted(needed, key=lambda var: var.serial)]:
+            raise ScheduleError(f"no argument of {self.name} gives {', '.join(unknown)}")
+        self.call(code.add_kernel(kernel, self.name, False) if is_gpu else kernel.name, *params)
         self.return_(const(0, "int32"))
         checks = self.finish()
-        if unknown := [v.name for v in free_variables(checks) if v not in {CONTEXT, self.frame}]:
-            raise ScheduleError(f"no argument of {self.name} gives {', '.join(unknown)}")
         k = Builder()
         k.call("tvm_begin", CONTEXT)
         k.call(f"{symbol}.checked", CONTEXT, self.frame)
         k.return_(k.call("tvm_end", CONTEXT))
         return [
-            PrimFunc(f"{symbol}.kernel", params, body),
+            *[kernel] * (not is_gpu),
             PrimFunc(f"{symbol}.checked", (CONTEXT, self.frame), checks),
             PrimFunc(symbol, (CONTEXT, self.frame), k.finish()),
         ]
@@ -221,7 +221,7 @@ def build(
     """
     if isinstance(inputs, Mapping):
         ((target, inputs),) = inputs.items()
-    machine, functions = Target.resolve(target), dict[str, PrimFunc]()
+    machine, functions = Target.resolve(target, target_host), dict[str, PrimFunc]()
     for each in inputs if isinstance(inputs, list | tuple) else [inputs]:
         for key, function in lower(each, args, name, binds).functions.items():
             if not isinstance(function, PrimFunc):
@@ -233,11 +233,17 @@ def build(
         raise ScheduleError("there is no function to build")
     steps: list[Step] = []
     native, entries = [], {}
-    for number, (label, function) in enumerate(functions.items()):
-        native += _Entry(function, label, steps).functions(symbol := f"tvm_function{number}")
-        entries[label] = _description(function, symbol)
     imports = (text for each in functions.values() for text in each.attrs.get("imports", ()))
-    texts = [module_text(native, machine), *dict.fromkeys(map(_imported, imports))]
+    with CodeGenerator(machine) as code:
+        for number, (label, function) in enumerate(functions.items()):
+            symbol = f"tvm_function{number}"
+            native += _Entry(function, label, steps).functions(symbol, code)
+            entries[label] = _description(function, symbol)
+        code.add_host(native)
+        sources = code.sources()
+        for text in map(_imported, imports):
+            code.add_text(text)
+        host_code, gpu_code = code.machine_code(), code.gpu_code()
     listing = "\n\n".join(attrs.evolve(f, name=label).script() for label, f in functions.items())
     return FunctionModule(
         name=next(iter(functions)),
@@ -246,11 +252,8 @@ def build(
         folded={},
         steps=tuple(steps),
         bytecode="",
-        code=machine_code([object_file(text, machine) for text in texts], machine),
+        code=host_code,
+        gpu_code=gpu_code,
         constants=np.empty(0, np.uint8),
-        sources={
-            "tir": lambda: listing,
-            **dict.fromkeys(("ll", ""), lambda: texts[0]),
-            **dict.fromkeys(("asm", "s"), lambda: assembly(texts[0], machine)),
-        },
+        sources={"tir": lambda: listing, **sources, "s": sources["asm"]},
     )

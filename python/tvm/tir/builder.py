@@ -87,10 +87,12 @@ class Builder:
         self.emit(Let(var, value))
         return var
 
-    def allocate(self, dtype: str, shape: Sequence[Size], name: str = "scratch") -> Buffer:
+    def allocate(
+        self, dtype: str, shape: Sequence[Size], name: str = "scratch", scope: str = ""
+    ) -> Buffer:
         """Memory for the rest of this block. Its size may depend on the function's sizes only."""
         var = Var(name, HANDLE)
-        self.emit(Allocate(var, dtype, as_expr(product(shape), INDEX)))
+        self.emit(Allocate(var, dtype, as_expr(product(shape), INDEX), 1, scope))
         return Buffer(var, dtype, tuple(shape))
 
     def local(self, initial: Operand, name: str = "local") -> Local:
@@ -126,6 +128,13 @@ class Builder:
             return
         var = Var(name, extent=stop)
         with self.loop(var, start, stop, kind):
+            yield var
+
+    @contextmanager
+    def bound(self, tag: str, extent: Size) -> Iterator[Var]:
+        """A loop that is spread over an index of a GPU's grid, such as "threadIdx.x"."""
+        var = Var(tag, extent=simplify(extent))
+        with self.loop(var, 0, simplify(extent), ForKind.THREAD_BINDING):
             yield var
 
     @contextmanager

@@ -46,12 +46,12 @@ def _at(var: Var, value: int, expr: PrimExpr) -> PrimExpr:
     return canonical(substitute(expr, {var: value}))
 
 
-def expand_loops(block: Block) -> Block:
+def expand_loops(block: Block, unrolls: bool = True) -> Block:
     """Unroll and vectorize the loops so marked, and drop branches that are already decided."""
     result: list[Stmt] = []
     for stmt in block:
         match stmt:
-            case For(var, Const(start), Const(stop), ForKind.UNROLLED, body):
+            case For(var, Const(start), Const(stop), ForKind.UNROLLED, body) if unrolls:
                 for value in range(start, stop):
                     copy = expand_loops(map_expressions(body, partial(_at, var, value)))
                     # The copies bind the same variables, so each needs a scope of its own.
@@ -60,9 +60,11 @@ def expand_loops(block: Block) -> Block:
             case For(var, kind=ForKind.VECTORIZED, body=body):
                 result += Vectorizer(var).block(expand_loops(body))
             case If(Const(holds), body, otherwise):
-                result += expand_loops(body if holds else otherwise)
+                result += expand_loops(body if holds else otherwise, unrolls)
             case For() | If():
-                result.append(map_statement(stmt, lambda expr: expr, expand_loops))
+                result.append(
+                    map_statement(stmt, lambda expr: expr, partial(expand_loops, unrolls=unrolls))
+                )
             case _:
                 result.append(stmt)
     return tuple(result)

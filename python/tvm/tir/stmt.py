@@ -21,7 +21,7 @@ class ForKind(enum.Enum):
     PARALLEL = "parallel"
     VECTORIZED = "vectorized"
     UNROLLED = "unrolled"
-    THREAD_BINDING = "thread_binding"  # On a CPU, a plain loop.
+    THREAD_BINDING = "thread_binding"  # To the index that its variable is named after, on a GPU.
 
 
 @attrs.frozen(eq=False)
@@ -32,12 +32,16 @@ class Let:
 
 @attrs.frozen(eq=False)
 class Allocate:
-    """Uninitialised memory for `count` elements. In a parallel loop, each thread has its own."""
+    """Uninitialised memory for `count` elements. In a parallel loop, each thread has its own.
+
+    On a GPU, the threads of a block have one between them if its `scope` is "shared".
+    """
 
     var: Var
     dtype: str
     count: PrimExpr
     lanes: int = 1
+    scope: str = ""
 
 
 @attrs.frozen(eq=False)
@@ -57,7 +61,10 @@ class Evaluate:
 
 @attrs.frozen(eq=False)
 class For:
-    """A parallel loop stays on the calling thread unless `is_worth_sharing` holds."""
+    """A parallel loop stays on the calling thread unless `is_worth_sharing` holds.
+
+    A GPU's compiler puts `unrolling` iterations into one, or at 0, as many as it likes.
+    """
 
     var: Var
     start: PrimExpr
@@ -65,6 +72,7 @@ class For:
     kind: ForKind
     body: Block
     is_worth_sharing: PrimExpr = attrs.field(default=const(True))
+    unrolling: int = 0
 
     @property
     def loop_var(self) -> Var:
@@ -199,8 +207,8 @@ def _statement_lines(stmt: Stmt, text: Callable[[PrimExpr], str]) -> Iterator[st
     match stmt:
         case Let(var, value):
             yield f"{text(var)} = {text(value)}"
-        case Allocate(var, dtype, count, lanes):
-            yield f"{text(var)} = allocate({dtype}, {text(count * lanes)})"
+        case Allocate(var, dtype, count, lanes, scope):
+            yield f"{text(var)} = allocate({dtype}, {text(count * lanes)}{scope and f', {scope}'})"
         case Store(pointer, index, value, mask):
             place = text(load(pointer, index, value.dtype, value.lanes))
             yield f"{place} = {text(value)}" + ("" if mask is None else f" where {text(mask)}")

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import attrs
+
 from tvm.error import ScheduleError
 from tvm.ir.arith import canonical, linear_in, proves, simplify
 from tvm.ir.intrinsics import min_value, ramp, reduce_lanes
@@ -149,8 +151,8 @@ class Vectorizer:
                 return self._masked(condition, body)
             case If(condition, body, otherwise) if self.expr(condition).lanes == 1:
                 return If(self.expr(condition), self.block(body), self.block(otherwise))
-            case For(var, start, stop, kind, body) if self.lane not in (stop - start).variables:
-                return For(var, start, stop, kind, self.block(body))
+            case For(_, start, stop, _, body) if self.lane not in (stop - start).variables:
+                return attrs.evolve(stmt, body=self.block(body))
         raise ScheduleError(f"cannot vectorize over {self.lane.name}: its lanes would diverge")
 
     def _masked(self, condition: PrimExpr, body: Block) -> Stmt:

@@ -31,6 +31,8 @@ def create(
     graph_json_str: str, libmod: Executable, device: Device, dump_root: str | None = None
 ) -> GraphModuleDebug:
     """With `dump_root`, each run also writes its table to profile.txt there."""
-    module = GraphModuleDebug(graph_executor.create(graph_json_str, libmod, device).executable)
+    module = GraphModuleDebug(
+        graph_executor.create(graph_json_str, libmod, device).executable, device
+    )
     module.dump_root = dump_root
     return module

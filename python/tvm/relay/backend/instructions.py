@@ -8,7 +8,7 @@ import attrs
 
 from tvm.ir.guards import Guard
 from tvm.ir.intrinsics import checked
-from tvm.ir.scalar import HANDLE, INDEX, Operand, PrimExpr, Size, Var, apply, cast, const
+from tvm.ir.scalar import HANDLE, INDEX, Operand, PrimExpr, Size, Var, apply, cast, const, itemsize
 from tvm.runtime.abi import Context, Slot
 from tvm.runtime.executable import Step
 from tvm.tir.builder import Builder
@@ -36,6 +36,8 @@ class Address:
 class Code(Builder):
     """A segment of native code. It returns the address of the next one, or 0 to end the run."""
 
+    reserve = "tvm_reserve"
+
     def __init__(self, steps: Mapping[Instruction, int], symbols: Mapping[str, str]) -> None:
         super().__init__()
         self._steps, self.symbols = steps, symbols
@@ -45,6 +47,21 @@ class Code(Builder):
     @staticmethod
     def address_of(symbol: str) -> PrimExpr:
         return cast(apply("function", (), HANDLE, detail=symbol), INDEX)
+
+    def new_tensor(self, tag: int, words: int, size: Size) -> PrimExpr:
+        return self.call("tvm_new", CONTEXT, tag, 0, words, size, result=HANDLE)
+
+    def copy(self, destination: PrimExpr, source: PrimExpr, size: Size) -> None:
+        self.call("memcpy", destination, source, size, result=HANDLE)
+
+    def element(self, tensor: Buffer, index: int) -> PrimExpr:
+        return tensor[index]
+
+    def set_scalar(self, data: PrimExpr, value: PrimExpr) -> None:
+        self.store(Buffer(data, value.dtype), 0, value)
+
+    def begin_step(self, instruction: Instruction) -> None:
+        """For a kernel that runs later, and has to say which step it was."""
 
     def finish_step(self, instruction: Instruction) -> None:
         """End the run if the instruction has failed."""
@@ -57,6 +74,36 @@ class Code(Builder):
             self.emit(Evaluate(checked(const(0), False, *message)))  # type: ignore[arg-type]
             self.finish_step(instruction)
             self.return_(const(0))
+
+
+class GpuCode(Code):
+    """For a program whose tensors are on a GPU."""
+
+    reserve = "tvm_device_reserve"
+
+    def begin_step(self, instruction: Instruction) -> None:
+        self.store(context, Context.ERROR_STEP, self._steps[instruction])
+
+    def new_tensor(self, tag: int, words: int, size: Size) -> PrimExpr:
+        return self.call("tvm_device_new", CONTEXT, tag, size, result=HANDLE)
+
+    def _succeed(self, name: str, *args: Operand) -> None:
+        self.call(name, CONTEXT, *args)
+        with self.if_(context[Context.ERROR] != 0):
+            self.return_(const(0))
+
+    def copy(self, destination: PrimExpr, source: PrimExpr, size: Size) -> None:
+        self._succeed("tvm_device_copy", destination, source, size)
+
+    def element(self, tensor: Buffer, index: int) -> PrimExpr:
+        held = self.local(const(0, tensor.dtype))
+        self._succeed(
+            "tvm_device_read", held.cell.data, tensor.address(index), itemsize(tensor.dtype)
+        )
+        return held.value
+
+    def set_scalar(self, data: PrimExpr, value: PrimExpr) -> None:
+        self._succeed("tvm_device_write", data, self.local(value).cell.data, itemsize(value.dtype))
 
 
 class Instruction:
@@ -111,7 +158,7 @@ class LoadElement(Instruction):
     index: int
 
     def write(self, k: Code) -> None:
-        k.emit(Let(self.into, Buffer(self.tensor.pointer, self.into.dtype)[self.index]))
+        k.emit(Let(self.into, k.element(Buffer(self.tensor.pointer, self.into.dtype), self.index)))
 
     def __str__(self) -> str:
         return f"{self.into} = element {self.index} of {self.tensor}"
@@ -155,7 +202,7 @@ class Allocate(Instruction):
         slot = frame.address(self.port.start) if self.port else context.address(Context.ARENA)
         # An old output may still be in the caller's hands, so it is the caller's to free.
         frees = const(self.port is None, "int32")
-        memory = k.call("tvm_reserve", CONTEXT, slot, self.bytes, frees, result=HANDLE)
+        memory = k.call(k.reserve, CONTEXT, slot, self.bytes, frees, result=HANDLE)
         k.emit(Let(self.into, memory))
         k.finish_step(self)
 
@@ -185,6 +232,7 @@ class Invoke(Instruction):
     step: Step
 
     def write(self, k: Code) -> None:
+        k.begin_step(self)
         k.call(self.step.kernel, CONTEXT, *(each.pointer for each in self.tensors), *self.sizes)
         k.finish_step(self)
 
@@ -199,7 +247,7 @@ class Copy(Instruction):
     bytes: Size
 
     def write(self, k: Code) -> None:
-        k.call("memcpy", self.destination.pointer, self.source.pointer, self.bytes, result=HANDLE)
+        k.copy(self.destination.pointer, self.source.pointer, self.bytes)
 
     def __str__(self) -> str:
         return f"copy {self.bytes} bytes from {self.source} to {self.destination}"

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -17,16 +15,13 @@ from tvm.ir.scalar import Var
 from tvm.relay.analysis import post_order
 from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
 from tvm.relay.semantics import attribute_value, blaming, location, placeholders
-from tvm.target.llvm.functions import module_text
-from tvm.target.llvm.objects import object_file
-from tvm.target.target import Target
+from tvm.target.code import CodeGenerator
 from tvm.te.tensor import Computed, Tensor, compute, dependencies
-from tvm.topi.cpu.dispatch import LoweredKernel, lower_kernel
+from tvm.topi.cpu import dispatch as cpu
 from tvm.topi.cpu.weights import Traits, traits_of
 from tvm.topi.creation import filled
-
-_UNNAMED = "tvmgen_unnamed"
-MAX_NAME = 60
+from tvm.topi.cuda import dispatch as cuda
+from tvm.topi.kernel import LoweredKernel
 
 
 @attrs.frozen(eq=False)
@@ -36,7 +31,6 @@ class Kernel:
     name: str
     inputs: Sequence[Tensor]
     lowered: LoweredKernel
-    text: str
     flops: int
 
 
@@ -80,13 +74,10 @@ def _flops(output: Tensor) -> int:
 
 
 class KernelCompiler:
-    """LLVM works on a second thread, without the GIL, while Python writes the next kernel."""
-
-    def __init__(self, target: Target, worker: ThreadPoolExecutor) -> None:
-        self.target, self._worker = target, worker
+    def __init__(self, code: CodeGenerator) -> None:
+        self.target, self._code = code.target, code
         self._kernels: dict[Hashable, tuple[Kernel, list[Var]]] = {}
-        self._traits = cache(lambda constant: traits_of(constant.array))
-        self._objects: dict[str, Future[bytes]] = {}
+        self._traits = cache(lambda each: Traits() if code.target.is_gpu else traits_of(each.array))
 
     def kernel(self, call: Call) -> tuple[Kernel, list[Var]]:
         """Also the sizes to pass. Calls that differ only in their size variables share a kernel."""
@@ -105,19 +96,11 @@ class KernelCompiler:
         inputs = [placeholders(param.checked_type, set()) for param in function.params]
         constants = {tensor: known for tensor, known in zip(inputs, traits, strict=True) if known}
         output = _tensor_expression(function, inputs)
-        lowered = lower_kernel(output, inputs, constants, self.target, _UNNAMED)
-        text = module_text([lowered.function], self.target, distinct_buffers=True)
-        label = "_".join(
-            str(call.name).removeprefix("nn.").replace(".", "_") for call in operators(function)
-        )
-        name = f"tvmgen_{label[:MAX_NAME]}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        text = text.replace(f"@{_UNNAMED}", f"@{name}")
-        if name not in self._objects:
-            self._objects[name] = self._worker.submit(object_file, text, self.target)
-        return Kernel(name, inputs, lowered, text, _flops(output))
-
-    def objects(self) -> list[bytes]:
-        return [future.result() for future in self._objects.values()]
+        back_end = cuda if self.target.is_gpu else cpu
+        lowered = back_end.lower_kernel(output, inputs, constants, self.target)
+        label = "_".join(str(call.name).removeprefix("nn.") for call in operators(function))
+        name = self._code.add_kernel(lowered.function, label, distinct_buffers=True)
+        return Kernel(name, inputs, lowered, _flops(output))
 
     def distinct(self) -> list[Kernel]:
         return list({kernel.name: kernel for kernel, _ in self._kernels.values()}.values())

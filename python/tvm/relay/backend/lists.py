@@ -63,7 +63,7 @@ class Join(Instruction):
         for item in _each(k, self.items):
             rows.set(rows.value - item[Object.SHAPE])
             source, length = cast(item[Object.DATA], HANDLE), item[Object.SHAPE] * row_bytes
-            k.call("memcpy", data.address(rows.value * row_bytes), source, length, result=HANDLE)
+            k.copy(data.address(rows.value * row_bytes), source, length)
 
     def __str__(self) -> str:
         return f"{self.into} = join {self.items}"
@@ -80,7 +80,7 @@ class Length(Instruction):
         for _ in _each(k, self.items):
             count.set(count.value + 1)
         result = new_tensor(k, self, "int64", [], has_data=True)
-        k.store(words_at(k, result[Object.DATA]), 0, count.value)
+        k.set_scalar(words_at(k, result[Object.DATA]).data, count.value)
 
     def __str__(self) -> str:
         return f"{self.into} = length of {self.items}"
@@ -96,7 +96,7 @@ class Skip(Instruction):
 
     def write(self, k: Code) -> None:
         cell = k.local(cast(self.items, INDEX))
-        left = k.local(words_of(words_of(self.count)[Object.DATA])[0])
+        left = k.local(k.element(words_of(words_of(self.count)[Object.DATA]), 0))
         with k.while_((left.value > 0) & fits_pattern(words_of(cell.value), CELL)):
             cell.set(words_of(cell.value)[REST])
             left.set(left.value - 1)

@@ -15,9 +15,9 @@ from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, binary, cast, item
 from tvm.relay.backend.instructions import CONSTANTS, Address, ComputeSize
 from tvm.relay.expr import Expr
 from tvm.runtime import system
-from tvm.runtime.abi import ALIGNMENT
 from tvm.te.tensor import Tensor
 
+ALIGNMENT = 128  # A line of a GPU's cache, and two of a CPU's.
 MAX_CANDIDATES = 64
 MAX_PACKERS = 4  # Threads that compute constants. Each holds a few copies of one weight.
 MAX_BYTES = 1 << 46  # Beyond any machine, and small enough that sums of sizes cannot overflow.

@@ -37,8 +37,12 @@ def _tag(kind: TensorType) -> int:
     return tensor_tag(kind.dtype, len(kind.shape))
 
 
-def _new(k: Code, by: Any, tag: int, fields: int, words: int, data_bytes: Size = 0) -> Buffer:
-    k.emit(Let(by.into, k.call("tvm_new", CONTEXT, tag, fields, words, data_bytes, result=HANDLE)))
+def _new(k: Code, by: Any, tag: int, fields: int, words: int, size: Size | None = None) -> Buffer:
+    """With a `size`, it is a tensor that has so many bytes of its own."""
+    if size is None:
+        k.emit(Let(by.into, k.call("tvm_new", CONTEXT, tag, fields, words, 0, result=HANDLE)))
+    else:
+        k.emit(Let(by.into, k.new_tensor(tag, words, size)))
     with k.if_(cast(by.into, INDEX) == 0):
         k.finish_step(by)
         k.return_(const(0))
@@ -46,7 +50,7 @@ def _new(k: Code, by: Any, tag: int, fields: int, words: int, data_bytes: Size =
 
 
 def new_tensor(k: Code, by: Any, dtype: str, shape: Sequence[Size], has_data: bool) -> Buffer:
-    size = product([*shape, itemsize(dtype)]) if has_data else 0
+    size = product([*shape, itemsize(dtype)]) if has_data else None
     tensor = _new(k, by, tensor_tag(dtype, len(shape)), 0, Object.SHAPE + len(shape), size)
     for axis, extent in enumerate(shape):
         k.store(tensor, Object.SHAPE + axis, extent)

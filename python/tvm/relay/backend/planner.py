@@ -26,8 +26,10 @@ from tvm.relay.backend.instructions import (
     Address,
     Allocate,
     Check,
+    Code,
     ComputeSize,
     Copy,
+    GpuCode,
     Instruction,
     Invoke,
     LoadElement,
@@ -352,4 +354,4 @@ def plan(mod: IRModule, compiler: KernelCompiler, constants: ConstantPool) -> Pr
         planner = _Planner(name, function, compiler, constants)
         symbol = "tvm_main" if name == "main" else f"tvm_entry{number}"
         routines[name] = planner.entry(symbol) if is_entry(function) else planner.inner()
-    return Program(routines)
+    return Program(routines, GpuCode if compiler.target.is_gpu else Code)

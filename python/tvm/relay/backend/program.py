@@ -35,6 +35,7 @@ class Routine:
 @attrs.frozen(slots=False)
 class Program:
     routines: Mapping[str, Routine]
+    language: type[Code]
 
     @property
     def entries(self) -> dict[str, Entry]:
@@ -70,7 +71,7 @@ class Program:
         waiting: list[PrimExpr] = []
         for number, segment in reversed(list(enumerate(routine.segments))):
             k, symbol = (
-                Code(self._numbers, self._symbols),
+                self.language(self._numbers, self._symbols),
                 self._symbols[name] + f".{number}" * bool(number),
             )
             for instruction in segment[bool(number) :]:

@@ -11,6 +11,7 @@ from tvm.ir.transform import ModuleRule, Pass, PassContext, pass_decorator
 from tvm.relay.analysis import bind, post_order, rebuilt
 from tvm.relay.expr import Call, Expr, Function, Var, spanning
 from tvm.relay.type_inference import infer, infer_module
+from tvm.target.target import Target
 
 FunctionRule = Callable[[Function, IRModule, PassContext], Function]
 Uses = Counter[Expr]
@@ -83,6 +84,11 @@ def function_pass(
     method = "transform_function"
     make = pass_decorator(FunctionPass, method, opt_level, name, required, _on_each_function)
     return make if pass_func is None else make(pass_func)
+
+
+def is_for_gpu() -> bool:
+    target = Target.current()
+    return target is not None and target.is_gpu
 
 
 def graph_pass(name: str, opt_level: int, transform: Callable[[Expr], Expr]) -> Pass:

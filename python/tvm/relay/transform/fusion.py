@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from tvm.ir.arith import product, proves, same
 from tvm.ir.base import dependency_order
-from tvm.ir.scalar import Size
+from tvm.ir.scalar import Size, itemsize
 from tvm.ir.transform import Pass, PassContext
 from tvm.ir.type import TupleType
 from tvm.relay.analysis import bind, picked_field, post_order, rebuilt, rewrite
@@ -32,7 +32,7 @@ from tvm.relay.expr import (
 )
 from tvm.relay.op.registry import OpPattern
 from tvm.relay.semantics import flatten
-from tvm.relay.transform.base import graph_pass
+from tvm.relay.transform.base import graph_pass, is_for_gpu
 from tvm.relay.transform.simplify import is_exact, permutation
 from tvm.te import tensor as te
 from tvm.topi.cpu import depthwise
@@ -103,7 +103,13 @@ def _is_matrices(node: Expr) -> bool:
 def _is_plain_product(node: Expr) -> bool:
     if not isinstance(node, Call) or node.name != "nn.batch_matmul" or node.attrs.transpose_a:
         return False
-    return all(_is_matrices(each) and each.dtype == "float32" for each in (node, *node.args))
+    dtypes = ("float32", "float16", "bfloat16") if is_for_gpu() else ("float32",)
+    return all(_is_matrices(each) and each.dtype in dtypes for each in (node, *node.args))
+
+
+def _widens(node: Expr) -> bool:
+    is_cast = isinstance(node, Call) and node.name == "cast"
+    return is_cast and itemsize(node.dtype) > itemsize(node.children[0].dtype)
 
 
 def _filter_shape(convolution: Expr) -> list[int]:
@@ -135,7 +141,7 @@ class _Grouping:
         for node in self.nodes:
             if node not in self.exit and (_pattern(node) > OpPattern.INJECTIVE or not is_enabled):
                 self._start(self._with_epilogue(node) if is_enabled else [node])
-        for node in self.nodes if is_enabled else ():
+        for node in self.nodes if is_enabled and not is_for_gpu() else ():
             self._absorb_expansion(node)
         self._repeated: set[Expr] = set()
         for node in reversed(self.nodes):
@@ -177,7 +183,9 @@ class _Grouping:
                 break
             members.append(node)
             kept = kept if waiting else len(members)
-        return members[:kept]
+        # On a GPU, where memory is the limit, a reader had better widen the values itself.
+        is_wasteful = kept > 1 and is_for_gpu() and _widens(last := members[kept - 1])
+        return members[: kept - (is_wasteful and last not in self.results)]
 
     def _only_way(self, name: str, user: Expr) -> list[Expr]:
         """The call of `name` that `user`'s first argument comes from, and the nodes on the way.

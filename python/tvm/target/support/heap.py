@@ -9,10 +9,29 @@ Every block of the heap stays on one chain. After an error, freeing that chain i
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tvm.ir.intrinsics import checked
-from tvm.ir.scalar import HANDLE, INDEX, Operand, Var, cast, const, maximum, minimum
-from tvm.runtime.abi import ALIGNMENT, CLOSURE_TAG, PAUSED, SIZE_CLASSES, Context, Object, Slot
-from tvm.target.support.pool import MAX_ALLOCATION, allocate, context, nanoseconds, native, words_at
+from tvm.ir.scalar import HANDLE, INDEX, Operand, PrimExpr, Var, cast, const, maximum, minimum
+from tvm.runtime.abi import (
+    ALIGNMENT,
+    CLOSURE_TAG,
+    PAUSED,
+    SIZE_CLASSES,
+    Context,
+    Cuda,
+    Object,
+    Slot,
+)
+from tvm.target.support.pool import (
+    MAX_ALLOCATION,
+    allocate,
+    call_driver,
+    context,
+    nanoseconds,
+    native,
+    words_at,
+)
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, Evaluate
 
@@ -31,33 +50,47 @@ def retain(k: Builder, value: Buffer) -> None:
     _add(k, value, Object.USERS, 1)
 
 
-@native("context", INDEX, INDEX, INDEX, INDEX, result=HANDLE)
-def tvm_new(k: Builder, tag: Var, fields: Var, words: Var, data_bytes: Var) -> None:
-    """An object with one user, `words` words, and data after those. Null on failure."""
-    header = k.let((words * 8 + ALIGNMENT - 1) & -ALIGNMENT)
-    size, size_class = k.let(header + data_bytes), k.local(const(SMALLEST_CLASS))
-    with k.while_((const(1) << size_class.value < size) & (size < MAX_ALLOCATION)):
-        size_class.set(size_class.value + 1)
-    free = k.view(context, Context.FREE + size_class.value)
+def new_object(
+    k: Builder,
+    tag: PrimExpr,
+    fields: PrimExpr,
+    size: PrimExpr,
+    first_class: int,
+    make: Callable[[PrimExpr], PrimExpr],
+) -> Buffer:
+    """In a free block, or one that `make` allocates. If that fails, the function returns null."""
+    bits = k.local(const(SMALLEST_CLASS))
+    with k.while_((const(1) << bits.value < size) & (size < MAX_ALLOCATION)):
+        bits.set(bits.value + 1)
+    free = k.view(context, Context.FREE + first_class + bits.value)
     address = k.local(free[0])
     with k.if_((address.value != 0) & (size >= 0) & (size < MAX_ALLOCATION)):
         k.store(free, 0, words_at(k, address.value)[Object.USERS])
     with k.else_():
-        capacity = k.let(const(1) << size_class.value)
-        address.set(allocate(k, capacity, size))
+        capacity = k.let(const(1) << bits.value)
+        address.set(make(capacity))
         with k.if_(address.value == 0):
             k.return_(cast(address.value, HANDLE))
         block = words_at(k, address.value)
         k.store(block, Object.OLDER, context[Context.BLOCKS])
-        k.store(block, Object.SIZE_CLASS, size_class.value)
+        k.store(block, Object.SIZE_CLASS, first_class + bits.value)
         k.store(context, Context.BLOCKS, address.value)
         _add(k, context, Context.HEAP_BYTES, capacity)
     value = words_at(k, address.value)
     k.store(value, Object.USERS, 1)
     k.store(value, Object.TAG, tag)
     k.store(value, Object.FIELDS, fields)
-    k.store(value, Object.DATA, address.value + header)
     _add(k, context, Context.LIVE, 1)
+    return value
+
+
+@native("context", INDEX, INDEX, INDEX, INDEX, result=HANDLE)
+def tvm_new(k: Builder, tag: Var, fields: Var, words: Var, data_bytes: Var) -> None:
+    """An object with one user, `words` words, and data after those. Null on failure."""
+    header = k.let((words * 8 + ALIGNMENT - 1) & -ALIGNMENT)
+    size = k.let(header + data_bytes)
+    value = new_object(k, tag, fields, size, 0, lambda capacity: allocate(k, capacity, size))
+    k.store(value, Object.DATA, cast(value.data, INDEX) + header)
     k.return_(value.data)
 
 
@@ -88,8 +121,10 @@ def _free_heap(k: Builder) -> None:
     with k.while_(context[Context.BLOCKS] != 0):
         block = words_at(k, context[Context.BLOCKS])
         k.store(context, Context.BLOCKS, block[Object.OLDER])
+        with k.if_(block[Object.SIZE_CLASS] >= SIZE_CLASSES):
+            call_driver(k, "cuMemFreeAsync", block[Object.DATA], context[Cuda.STREAM])
         k.call("free", block.data)
-    with k.range(Context.FREE + SIZE_CLASSES, start=Context.HEAP_BYTES) as word:
+    with k.range(Context.FREE + 2 * SIZE_CLASSES, start=Context.HEAP_BYTES) as word:
         k.store(context, word, 0)
 
 

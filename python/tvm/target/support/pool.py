@@ -8,6 +8,7 @@ joined, so one that is asleep or descheduled costs only its share.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from tvm.ir.intrinsics import checked
@@ -24,7 +25,17 @@ from tvm.ir.scalar import (
     minimum,
     select,
 )
-from tvm.runtime.abi import ALIGNMENT, ERROR_SIZES, HUGE_PAGE, LINE, Context, Pool, Slot
+from tvm.runtime.abi import (
+    ALIGNMENT,
+    DRIVER_CALLS,
+    ERROR_SIZES,
+    HUGE_PAGE,
+    LINE,
+    Context,
+    Cuda,
+    Pool,
+    Slot,
+)
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, PrimFunc
 
@@ -35,7 +46,7 @@ MAX_ALLOCATION = 1 << 46
 MADV_HUGEPAGE, CLOCK_MONOTONIC = 14, 1
 
 context = Buffer(CONTEXT, INDEX)
-SOURCES: list[Callable[[], PrimFunc]] = []
+SOURCES: dict[str, list[Callable[[], PrimFunc]]] = defaultdict(list)  # By module.
 
 
 def native(*params: str, result: str = "int32") -> Callable[[Callable[..., None]], None]:
@@ -48,13 +59,17 @@ def native(*params: str, result: str = "int32") -> Callable[[Callable[..., None]
             write(k, *(var for var in variables if var is not CONTEXT))
             return PrimFunc(write.__name__, tuple(variables), k.finish(), result)
 
-        SOURCES.append(build)
+        SOURCES[write.__module__].append(build)
 
     return declare
 
 
 def words_at(k: Builder, address: PrimExpr) -> Buffer:
     return Buffer(k.let(cast(address, HANDLE)), INDEX)
+
+
+def call_driver(k: Builder, name: str, *args: Operand) -> PrimExpr:
+    return k.call(k.let(cast(context[Cuda.CALLS + DRIVER_CALLS.index(name)], HANDLE)), *args)
 
 
 def _int(value: int) -> PrimExpr:

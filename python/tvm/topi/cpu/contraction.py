@@ -16,11 +16,11 @@ from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.arithmetic import Arithmetic, in_steps, words
 from tvm.topi.cpu.epilogue import Epilogue, Rows
-from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, PLAIN, Prefetch, Tiling, multiply, store_totals
 from tvm.topi.cpu.transposition import streaming_axis
 from tvm.topi.elementwise import broadcast_indices, cast
+from tvm.topi.estimates import estimate
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import transpose, view
 from tvm.topi.slicing import pad_constant

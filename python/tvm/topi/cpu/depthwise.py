@@ -16,10 +16,10 @@ from tvm.ir.intrinsics import dot, fma, regroup
 from tvm.ir.scalar import PrimExpr, Size, all_of, const, is_float, itemsize, minimum, splat
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE
 from tvm.topi.elementwise import cast
+from tvm.topi.estimates import estimate
 from tvm.topi.window import WindowAxis
 
 MAX_STRIP = 8

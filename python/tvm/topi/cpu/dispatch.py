@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import attrs
-
 from tvm.ir.arith import product, proves, same, simplify
 from tvm.ir.scalar import HANDLE, PrimExpr, Size, Var
 from tvm.target.target import Target
 from tvm.te.tensor import Computed, Tensor, dependencies
-from tvm.tir.stmt import CONTEXT, WORKER, Buffer, PrimFunc, free_variables
+from tvm.tir.stmt import Buffer
 from tvm.topi.checks import replaced
 from tvm.topi.convolution import Convolution, TransposedConvolution
 from tvm.topi.cpu import (
@@ -28,6 +26,7 @@ from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.pieces import write_side_by_side
 from tvm.topi.cpu.weights import Traits
+from tvm.topi.kernel import LoweredKernel
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.normalization import Softmax
 from tvm.topi.recurrent import Recurrence
@@ -36,18 +35,6 @@ from tvm.topi.shape import Concatenation
 # For each type of result, the types that the templates take it from.
 OPERANDS = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int8", "uint8", "int16")}
 MIN_LONE_SUM = 16
-
-
-@attrs.frozen
-class LoweredKernel:
-    """After the context, `function` takes the output, then `tensors`, then `sizes`.
-
-    A tensor is an input, or is derived from constant inputs and must be computed beforehand.
-    """
-
-    function: PrimFunc
-    tensors: tuple[Tensor, ...]
-    sizes: tuple[Var, ...]
 
 
 def _concatenate(k: Kernel, joined: Concatenation, epilogue: Epilogue) -> None:
@@ -146,21 +133,14 @@ def lower_kernel(
     inputs: Sequence[Tensor],
     constants: Mapping[Tensor, Traits],
     target: Target,
-    name: str,
 ) -> LoweredKernel:
     k = Kernel(target, inputs, constants)
     k.bind_views(output)
-    result = Var("out", HANDLE)
-    out = Buffer(result, output.dtype, output.shape)
+    out = Buffer(Var("out", HANDLE), output.dtype, output.shape)
     if isinstance(output, Recurrence):
         recurrent.recur(k, output, out)
     elif anchors := _anchors(output):
         _write_template(k, anchors, Epilogue(k, anchors[-1], output, Strided.of(out)))
     else:
         k.compute(output, out)
-    body = k.finish()
-    used = free_variables(body)
-    pointers = [var for var in used if var in k.parameters]
-    sizes = tuple(var for var in used if var.dtype != HANDLE and var is not WORKER)
-    function = PrimFunc(name, (CONTEXT, result, *pointers, *sizes), body)
-    return LoweredKernel(function, tuple(k.parameters[var] for var in pointers), sizes)
+    return k.lowered(out)

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from tvm.ir.arith import ceil_div, ravel, unravel
+from tvm.ir.arith import ceil_div
 from tvm.ir.scalar import INDEX, PrimExpr, Size, Var, apply, as_expr, minimum
-from tvm.te.tensor import Axis, Computed, Tensor, dependencies
+from tvm.te.tensor import Axis, Computed, Tensor
 from tvm.tir.stmt import Buffer, Store
 from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cpu.generic import is_costly
 from tvm.topi.cpu.interleave import part, side_by_side
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import store_totals
-from tvm.topi.shape import Transposed
+from tvm.topi.kernel import Path
 
 Indices = Sequence[Size]
 REGISTERS_PER_CHAIN = 4  # A costly epilogue works on as many vectors at once as then fit.
@@ -37,30 +37,18 @@ class Rows:
 
 
 class Epilogue:
-    """Everything fused after `anchor`: a template hands it finished vectors, by logical index.
-
-    Fusion only adds operators that keep the order of elements, and transposes that everything
-    passes through, so any one path from the anchor says where an element ends up.
-    """
+    """Everything fused after `anchor`: a template hands it finished vectors, by logical index."""
 
     def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Strided) -> None:
         self.k, self.anchor, self.output, self.out = k, anchor, output, out
-        self._path: list[Computed] = [anchor]
-        for tensor in dependencies([output], k.buffers):
-            if isinstance(tensor, Computed) and self._path[-1] in tensor.input_tensors:
-                self._path.append(tensor)
+        self._path = Path(k, anchor, output)
         sample = k.element(
             output, [Axis("i", size) for size in output.shape], {anchor: Var("x", anchor.dtype)}
         )
         self.is_costly = is_costly(sample)
 
-    def _destination(self, indices: Sequence[Size]) -> Sequence[Size]:
-        for source, tensor in zip(self._path, self._path[1:], strict=False):
-            if isinstance(tensor.structure, Transposed):
-                indices = [indices[axis] for axis in tensor.structure.axes]
-            elif tensor.shape != source.shape:
-                indices = unravel(ravel(indices, source.shape), tensor.shape)
-        return indices
+    def _destination(self, indices: Indices) -> Indices:
+        return self._path.destination(indices)
 
     def _statement(self, indices: Indices, value: PrimExpr, mask: PrimExpr | None) -> Store:
         lane = Var("lane", extent=value.lanes)
@@ -68,7 +56,7 @@ class Epilogue:
         value = self.k.let(value)
         # A lone lane simplifies to 0, and then the vectorizer would pass over its stand-in.
         stand_in = value if value.lanes == 1 else apply("anchor", (lane,), value.dtype)
-        result = self.k.element(self.output, place, {self._path[0]: stand_in})
+        result = self.k.element(self.output, place, {self._path.tensors[0]: stand_in})
         scalar = Store(self.out.memory.data, as_expr(self.out.position(place), INDEX), result)
         (vector,) = Vectorizer(lane, mask, {stand_in: value}).block((scalar,))
         assert isinstance(vector, Store)

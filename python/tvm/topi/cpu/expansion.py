@@ -17,9 +17,9 @@ from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.contraction import Contraction, convolution_problem
 from tvm.topi.cpu.depthwise import Strips
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import Kernel, Strided
 from tvm.topi.cpu.tile import FLOAT_BYTES, Tiling
+from tvm.topi.estimates import estimate
 
 
 def expand_then_filter(k: Kernel, wide: Computed, conv: Convolution, epilogue: Epilogue) -> None:

@@ -35,7 +35,7 @@ from tvm.te.tensor import (
     replace_reads,
 )
 from tvm.tir.gathers import MAX_WINDOWS, fixed_pattern, is_zero_or_one
-from tvm.topi.cpu.estimates import estimate
+from tvm.topi.estimates import estimate
 
 PARALLEL_ELEMENTS = 12_000  # Below this, waking the pool costs more than it saves.
 ENOUGH_TASKS = 512

@@ -16,9 +16,9 @@ from tvm.te.tensor import Shape, Tensor, compute
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.cook_toom import MAX_INPUTS, Transforms, most_outputs, transforms
-from tvm.topi.cpu.estimates import LARGE, SMALL, TYPICAL, estimate
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, PLAIN, Tiling
+from tvm.topi.estimates import LARGE, SMALL, TYPICAL, estimate
 from tvm.topi.shape import view
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis

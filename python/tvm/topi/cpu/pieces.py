@@ -11,8 +11,8 @@ from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, simpli
 from tvm.ir.scalar import INDEX, PrimExpr, Size, applications, as_expr, minimum
 from tvm.te.tensor import Axis, Tensor, compute, inline
 from tvm.tir.stmt import Buffer, Store
-from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.generic import is_costly
+from tvm.topi.estimates import estimate
 
 if TYPE_CHECKING:
     from tvm.topi.cpu.kernel import Kernel

@@ -18,9 +18,9 @@ from tvm.runtime.abi import Context
 from tvm.te.tensor import compute
 from tvm.tir.stmt import CONTEXT, Buffer, ForKind, Store, load
 from tvm.topi.cpu.arithmetic import Arithmetic
-from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import PARALLEL_CYCLES, Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Tiling, multiply
+from tvm.topi.estimates import estimate
 from tvm.topi.indexing import bounded
 from tvm.topi.recurrent import Activation, Recurrence, Stage, Step
 

@@ -19,7 +19,7 @@ from tvm.te.tensor import Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.arithmetic import Arithmetic
-from tvm.topi.cpu.estimates import estimate
+from tvm.topi.estimates import estimate
 from tvm.topi.slicing import pad_constant
 
 FLOAT_BYTES = 4

@@ -13,7 +13,7 @@ from tvm.ir.scalar import INDEX, PrimExpr, Size, all_of, applications, apply, as
 from tvm.te.tensor import Axis, Tensor
 from tvm.tir.stmt import Buffer, Store
 from tvm.topi.checks import replaced
-from tvm.topi.cpu.estimates import TYPICAL, Guess, estimate
+from tvm.topi.estimates import TYPICAL, Guess, estimate
 from tvm.topi.shape import view
 
 if TYPE_CHECKING:

@@ -24,12 +24,12 @@ from tvm.te.tensor import Tensor, compute
 from tvm.tir.stmt import Buffer, load
 from tvm.topi.cpu.cook_toom import apply_matrix
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.estimates import estimate
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.patches import Plan
 from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Prefetch, Tiling, multiply, store_totals
 from tvm.topi.creation import filled, tensor_of
 from tvm.topi.elementwise import cast
+from tvm.topi.estimates import estimate
 from tvm.topi.shape import view
 from tvm.topi.window import within
 

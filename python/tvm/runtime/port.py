@@ -1,0 +1,116 @@
+"""An input or an output: its slot in the frame, and the array that the slot points to."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tvm.error import InputError, ShapeError
+from tvm.runtime import system
+from tvm.runtime.devices import Device
+from tvm.runtime.dtype import convert, dtype_name
+from tvm.runtime.executable import OBJECT, TensorInfo
+from tvm.runtime.ndarray import DeviceArray, NDArray, as_numpy
+
+MAX_COPIED_BYTES = 1 << 18  # Up to here, a copy costs less than new memory for the next run.
+
+
+class Port:
+    def __init__(self, info: TensorInfo, words: np.ndarray, device: Device) -> None:
+        self.info, self.words, self.device = info, words, device
+        self.array: np.ndarray | None = None
+        self._dtype = np.dtype(object if info.dtype == OBJECT else dtype_name(info.dtype))
+        self._memory, self._address = np.empty(0, np.uint8), 0
+        self._is_borrowed = False
+
+    def wrapped(self, array: np.ndarray) -> NDArray:
+        return NDArray(array)
+
+    def borrow(self, value: Any) -> bool:
+        """Point at the caller's array, if kernels can read it as it is. They never write to it."""
+        if isinstance(value, DeviceArray):
+            return False
+        source = as_numpy(value)
+        fits = source.dtype == self._dtype and self.info.accepts(source.shape)
+        if not (fits and source.flags.c_contiguous and source.flags.aligned):
+            return False
+        self.array, self._is_borrowed = source, True
+        self.words[:] = (source.ctypes.data, source.nbytes, *source.shape)
+        return True
+
+    def give_back(self) -> None:
+        if self._is_borrowed:
+            self.array, self._is_borrowed = None, False
+
+    def _as_array(self, value: Any) -> np.ndarray:
+        try:
+            return as_numpy(value)
+        except ValueError as error:
+            raise InputError(f'input "{self.info.name}" is not an array: {error}') from None
+
+    def _converted(self, source: np.ndarray) -> np.ndarray:
+        where = f'input "{self.info.name}"'
+        if not self.info.accepts(source.shape):
+            got = TensorInfo("", source.dtype.name, source.shape)
+            raise ShapeError(str(self.info), str(got), where)
+        return convert(source, self.info.dtype, where)
+
+    def write(self, value: Any) -> None:
+        source = value if type(value) is np.ndarray else self._as_array(value)
+        array = None if self._is_borrowed else self.array
+        if array is None or source.shape != array.shape or source.dtype is not self._dtype:
+            source = self._converted(source)
+            if array is None or source.shape != array.shape:
+                array = self._resize(source.shape)
+        array[...] = source
+
+    def write_zeros(self) -> np.ndarray:
+        shape = self.info.fixed_shape
+        if shape is None:
+            raise InputError(f'input "{self.info.name}" has no shape until it is set')
+        array = self._resize(shape)
+        self._zero()
+        return array
+
+    def _zero(self) -> None:
+        self._memory[:] = 0
+
+    def _view(self, shape: Sequence[int]) -> np.ndarray:
+        return np.ndarray(shape, self._dtype, self._memory.data)
+
+    def _resize(self, shape: tuple[int, ...]) -> np.ndarray:
+        """With room to spare once it has had to grow, as a decoder's inputs do at every step."""
+        if (size := math.prod(shape) * self._dtype.itemsize) > len(self._memory):
+            self._memory = system.allocate(max(size, len(self._memory) * 3 // 2))
+        array = self.array = self._view(shape)
+        self._is_borrowed = False
+        self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
+        return array
+
+    def _adopt(self, address: int, capacity: int) -> None:
+        block = (ctypes.c_uint8 * capacity).from_address(address)
+        weakref.finalize(block, system.free, address).atexit = False
+        self._memory = np.frombuffer(block, np.uint8)
+
+    def collect(self) -> None:
+        """Own the block that native code allocated, so that it lives as long as arrays on it."""
+        address, capacity, *shape = self.words.tolist()
+        if address and address != self._address:
+            self._adopt(address, capacity)
+            self._address, self.array = address, None
+        if address and (self.array is None or list(self.array.shape) != shape):
+            self.array = self._view(shape)
+
+    def take(self) -> np.ndarray:
+        """The output as an array that no later run will write to."""
+        assert self.array is not None
+        if self.array.nbytes <= MAX_COPIED_BYTES:
+            return self.array.copy()
+        array, self.array, self._memory = self.array, None, np.empty(0, np.uint8)
+        self.words[:] = self._address = 0
+        return array
