@@ -177,7 +177,7 @@ ERRORS = {
     "run absent.tar": "absent.tar: No such file",
     "run half.tar": "half.tar: ... cut short",
     "run m.onnx": "m.onnx: not a tvm-relay package",
-    "run m.tar --device cuda": "models run on the CPU only",
+    "run m.tar --device cuda": 'a model built for "llvm" cannot run on cuda(0)',
     "run m.tar -o absent/out.npz": "absent/out.npz: the folder absent does not exist",
     "run m.tar -i absent.npz": "absent.npz: No such file",
     "run m.tar -i x.npy": "x.npy: not a whole .npz file",

@@ -10,7 +10,7 @@ from runtime_models import WEIGHT, difference, expected_layer, instance, layer, 
 import tvm
 from tvm import relay
 from tvm.contrib.graph_executor import GraphModule
-from tvm.error import DTypeError, InputError, ShapeError, UnsupportedError
+from tvm.error import DeviceError, DTypeError, InputError, ShapeError
 
 A, B = np.float32([5, 7, 9]), np.float32([1, 2, 3])
 
@@ -67,7 +67,7 @@ def test_a_zero_copy_input_is_read_where_it_is_and_never_written():
     assert_array_equal(output(module, a=ones), [0, 0, 0])
     assert_array_equal(a, [5, 5, 5])
     for unfit in (np.zeros(6, "float32")[::2], np.zeros(3), np.zeros(4, "float32")):
-        with pytest.raises(ShapeError, match="contiguous float32"):
+        with pytest.raises(ShapeError, match="contiguous, aligned float32"):
             module.set_input_zero_copy("a", unfit)
 
 
@@ -141,7 +141,7 @@ def test_making_an_instance_wrongly():
         layer()["main"]
     with pytest.raises(TypeError, match=r'lib\["default"\]\(device\)'):
         GraphModule(layer()["default"])
-    with pytest.raises(UnsupportedError, match="cuda"):
+    with pytest.raises(DeviceError, match="cannot run on cuda"):
         layer()["default"](tvm.cuda())
 
 

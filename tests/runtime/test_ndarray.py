@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tvm
-from tvm.error import DTypeError, ShapeError, UnsupportedError
+from tvm.error import DeviceError, DTypeError, ShapeError, UnsupportedError
 from tvm.runtime.dtype import DTYPES
 
 
@@ -54,7 +54,7 @@ def test_copies_are_independent():
         (lambda: tvm.nd.empty(1, "int8").copyfrom([300]), DTypeError, "300"),
         (lambda: tvm.nd.empty((-1, 3)), ShapeError, r"\(-1, 3\)"),
         (lambda: tvm.nd.array([1j]), UnsupportedError, "complex128"),
-        (lambda: tvm.nd.array([1.0], tvm.cuda()), UnsupportedError, r"cuda\(0\)"),
+        (lambda: tvm.nd.array([1.0], tvm.cuda(99)), DeviceError, "NVIDIA driver"),
         (lambda: tvm.nd.from_dlpack(np.zeros((2, 3)).T), ShapeError, "contiguous"),
         (lambda: tvm.nd.from_dlpack([1.0]), TypeError, "a tensor or an unused capsule"),
         (lambda: tvm.device("vulkan"), UnsupportedError, "vulkan"),

@@ -60,7 +60,6 @@ def run_module(
         raise TVMCException(f'unknown fill mode "{fill_mode}"; the modes are: {", ".join(FILLS)}')
     with concerning(None):
         place = devices.device(device)
-        place.require()
         executable = load_module(tvmc_package.package_path)
         module = executable.instantiate(place)
     if isinstance(inputs, str | os.PathLike):
