@@ -43,6 +43,7 @@ GRAPH_PASSES = [
     transform.UseIntegerKernels(),  # Before the passes that need constant weights.
     transform.SimplifyExpr(),
     transform.FoldScaleAxis(),
+    transform.MergeProjections(),
     transform.AlterOpLayout(),
     transform.FoldConstant(),  # The constants that the new layout transposed.
     transform.SimplifyExpr(),

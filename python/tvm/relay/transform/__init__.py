@@ -38,6 +38,7 @@ from tvm.relay.transform.parallel import (
     CombineParallelBatchMatmul,
     CombineParallelConv2D,
     CombineParallelDense,
+    MergeProjections,
 )
 from tvm.relay.transform.quantization import UseIntegerKernels
 from tvm.relay.transform.scales import FoldScaleAxis, ForwardFoldScaleAxis

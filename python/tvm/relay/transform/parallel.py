@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
@@ -11,11 +11,12 @@ from tvm.ir.base import Attrs
 from tvm.ir.transform import Pass
 from tvm.relay import op
 from tvm.relay.analysis import post_order, rebuilt
-from tvm.relay.expr import Call, Expr, spanning
+from tvm.relay.expr import Call, Constant, Expr, spanning
 from tvm.relay.scopes import scope_of_each_node
-from tvm.relay.transform.base import graph_pass
+from tvm.relay.transform.base import graph_pass, is_for_gpu
 
 Merge = Callable[[Expr, Sequence[Call]], Sequence[Expr]]
+PROJECTIONS = 3
 _WIDTHS = ("channels", "units")
 
 
@@ -27,11 +28,12 @@ def _wide_axes(call: Call) -> tuple[int, int]:
     return rank - 1 - attrs.get("transpose_b", True), call.ndim - 1
 
 
-def _side_by_side(data: Expr, calls: Sequence[Call]) -> list[Expr]:
+def _side_by_side(data: Expr, calls: Sequence[Call], biases: Sequence[Expr] = ()) -> list[Expr]:
     in_weight, in_result = _wide_axes(first := calls[0])
     cuts = [0, *itertools.accumulate(call.args[1].shape[in_weight] for call in calls)]
     weights = op.concatenate([call.args[1] for call in calls], in_weight)
     whole = first.with_attrs([data, weights], **{k: cuts[-1] for k in _WIDTHS if k in first.attrs})
+    whole = whole + op.concatenate(biases, 0) if biases else whole
     bounds = itertools.pairwise(cuts)
     return [op.strided_slice(whole, [start], [end], [1], [in_result]) for start, end in bounds]
 
@@ -77,6 +79,45 @@ def _combine(name: str, merge: Merge, min_branches: int, body: Expr) -> Expr:
         elif node not in done:
             done[node] = rebuilt(node, done)
     return done[body]
+
+
+def _projection(node: Expr) -> tuple[Call, list[Expr]] | None:
+    """A product with a constant matrix, and the vector that `node` adds to it, if there is one."""
+    match node:
+        case Call("nn.dense" | "nn.matmul" | "nn.batch_matmul", (_, Constant() as weight)):
+            return (node, []) if weight.ndim == 2 else None
+        case Call("add", (Call() as inner, Constant() as bias)) if bias.shape == inner.shape[-1:]:
+            return (inner, [bias]) if _projection(inner) == (inner, []) else None
+    return None
+
+
+def _merge_projections(body: Expr) -> Expr:
+    nodes = list(post_order(body))
+    uses = Counter(child for node in nodes for child in node.children)
+    found = {node: parts for node in nodes if (parts := _projection(node))}
+    biased = {call for call, bias in found.values() if bias and uses[call] == 1}
+    families: dict[Hashable, list[Expr]] = defaultdict(list)
+    for node, (call, bias) in found.items():
+        if bool(bias) == (call in biased):
+            families[call.name, len(bias), _kinship(call, False)].append(node)
+    firsts = {each[0]: each for each in families.values() if len(each) == PROJECTIONS}
+    done: dict[Expr, Expr] = {}
+    for node in nodes:
+        if family := firsts.get(node):
+            calls, biases = [found[x][0] for x in family], [b for x in family for b in found[x][1]]
+            with spanning(calls[0].span):
+                parts = _side_by_side(done[calls[0].args[0]], calls, biases)
+            done.update(zip(family, parts, strict=True))
+        elif node not in done:
+            done[node] = rebuilt(node, done)
+    return done[body]
+
+
+def MergeProjections() -> Pass:
+    """Queries, keys and values from one product. Only a GPU gains: it has fewer kernels to run."""
+    return graph_pass(
+        "MergeProjections", 2, lambda body: _merge_projections(body) if is_for_gpu() else body
+    )
 
 
 def CombineParallelConv2D(min_num_branches: int = 3) -> Pass:

@@ -125,9 +125,12 @@ class _FunctionWriter(ValueWriter):
         self, base: PrimExpr, index: PrimExpr, value: PrimExpr, mask: PrimExpr | None
     ) -> None:
         texts, dtype = self.values(value), value.dtype
-        if mask is None and index.lanes == 1 and (kind := self.vector_type(base, index, value)):
-            parts = ", ".join(f"{stored_type(dtype)}({bare(text)})" for text in texts)
-            self.do(f"*({kind}*)&{self.element(base, index, dtype)} = {{{{{parts}}}}};")
+        count, kind = self.pieces(base, index, value)
+        if mask is None and index.lanes == 1 and count > 1:
+            for first in range(0, value.lanes, count):
+                parts = (f"{stored_type(dtype)}({bare(x)})" for x in texts[first : first + count])
+                place = self.element(base, index + first, dtype)
+                self.do(f"*({kind}*)&{place} = {{{{{', '.join(parts)}}}}};")
             return
         places = [lane(index, n) + n * (index.lanes == 1) for n in range(value.lanes)]
         targets = [self.element(base, place, dtype) for place in places]

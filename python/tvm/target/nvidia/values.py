@@ -37,6 +37,7 @@ from tvm.target import narrow
 from tvm.target.nvidia.facts import Facts
 from tvm.target.nvidia.lanes import is_whole, lane
 from tvm.target.nvidia.launches import LATCH, STEP
+from tvm.tir.stmt import load
 
 MAX_INLINE = 48  # Characters. A longer expression gets a name.
 HALVES = ("float16", "bfloat16")
@@ -172,13 +173,12 @@ class ValueWriter:
     def element(self, base: PrimExpr, index: PrimExpr, dtype: str) -> str:
         return f"{self.pointer(base, dtype)}[{bare(self.value(index))}]"
 
-    def vector_type(self, base: PrimExpr, index: PrimExpr, like: PrimExpr) -> str | None:
-        """For consecutive elements, if more than one can be moved at a time."""
+    def pieces(self, base: PrimExpr, index: PrimExpr, like: PrimExpr) -> tuple[int, str]:
+        """How many consecutive elements can be moved at a time, and the C type of so many."""
         size = itemsize(like.dtype)
         alignment = math.gcd(self.facts.alignment(base, index, like.dtype), like.lanes * size)
-        if alignment <= size or base in self.private:
-            return None
-        return f"Vector<{stored_type(like.dtype)}, {like.lanes}, {alignment}>"
+        count = 1 if base in self.private else max(alignment // size, 1)
+        return count, f"Vector<{stored_type(like.dtype)}, {count}, {alignment}>"
 
     def _translate(self, node: Apply) -> str | list[str] | PrimExpr:
         op, args = node.op, node.args
@@ -238,9 +238,9 @@ class ValueWriter:
             return select(
                 loses if isinstance(b, Const) and b.value == b.value else loses | (b != b), b, a
             )  # noqa: PLR0124
-        if op == "sigmoid":
-            return 1 / (1 + apply("exp", (-args[0],), node.dtype))
-        if op in (*FUNCTIONS, *ROUNDINGS, *_LIBRARY, "pow", "fma", "copysign"):
+        if (op, node.dtype) == ("sigmoid", "float32"):  # Good to 2 ulp, and without a slow path.
+            return self._call("__fdividef", [const(1.0), 1 + apply("exp", (-args[0],), node.dtype)])
+        if op in {*FUNCTIONS, *ROUNDINGS, *_LIBRARY, "pow", "fma", "copysign"} - {"sigmoid"}:
             return self._call(_LIBRARY.get(op, op) + "f" * (node.dtype == "float32"), args)
         if op == "fast_exp":
             return self._call("__expf", args)
@@ -330,15 +330,17 @@ class ValueWriter:
     def _load(self, node: Apply) -> str | list[str] | PrimExpr:
         base, index, *mask = node.args
         if mask:
-            plain = apply("load", (base, index), node.dtype)
+            plain = load(base, index, node.dtype)
             return if_then_else(mask[0], plain, const(0, node.dtype))
         if node.lanes == 1:
             return self.element(base, index, node.dtype)
-        if kind := self.vector_type(base, index, node):
-            name = self.declare(kind, f"*({kind}*)&{self.element(base, index, node.dtype)}")
-            parts = [f"{name}.at[{n}]" for n in range(node.lanes)]
-            return [f"bool({each})" for each in parts] if node.dtype == "bool" else parts
-        return [self.value(apply("load", (base, index + n), node.dtype)) for n in range(node.lanes)]
+        count, kind = self.pieces(base, index, node)
+        if count == 1:
+            return [self.value(load(base, index + n, node.dtype)) for n in range(node.lanes)]
+        places = (self.element(base, index + n, node.dtype) for n in range(0, node.lanes, count))
+        names = [self.declare(kind, f"*({kind}*)&{place}") for place in places]
+        parts = [f"{name}.at[{n}]" for name in names for n in range(count)]
+        return [f"bool({each})" for each in parts] if node.dtype == "bool" else parts
 
     def _extern(self, node: Apply) -> str:
         if node.detail in (None, "tvm_call_packed"):

@@ -12,7 +12,17 @@ from functools import reduce
 from operator import add
 
 from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
-from tvm.ir.scalar import HANDLE, PrimExpr, Size, all_of, apply, const, if_then_else, itemsize
+from tvm.ir.scalar import (
+    HANDLE,
+    PrimExpr,
+    Size,
+    all_of,
+    apply,
+    const,
+    if_then_else,
+    itemsize,
+    maximum,
+)
 from tvm.target.nvidia.launches import WAIT
 from tvm.te import tensor as te
 from tvm.te.tensor import Computed, compute, placeholder
@@ -97,21 +107,24 @@ class _Block:
         product.clear()
         k.emit(WAIT)
         start([0] if is_early else [0, 1], commits=True)
-        with k.rolled(self.panels, 1, "panel") as panel:
-            k.instruction(f"copy_wait<{ahead - 1}>")
-            if product.is_asynchronous:
-                k.instruction("publish_to_wgmma")
-            k.barrier()
-            if product.is_asynchronous:
-                product.add(*self._tiles(panel))
-            with k.if_(not is_resident and panel + ahead < self.panels):
-                for side in (0, 1):
+        # Two loops, because a branch around the copies makes the compiler wait for each product.
+        copying = 0 if is_resident else simplify(maximum(self.panels - ahead, 0))
+        for first, count, copies in ((0, copying, True), (copying, self.panels - copying, False)):
+            with k.rolled(count, 1, "panel") as turn:
+                panel = first + turn
+                k.instruction(f"copy_wait<{ahead - 1}>")
+                if product.is_asynchronous:
+                    k.instruction("publish_to_wgmma")
+                k.barrier()
+                if product.is_asynchronous:
+                    product.add(*self._tiles(panel))
+                for side in (0, 1) * copies:
                     self._copy(side, panel + ahead)
-            k.instruction("copy_commit")
-            if product.is_asynchronous:
-                product.wait(pending)
-            else:
-                product.add(*self._tiles(panel))
+                k.instruction("copy_commit")
+                if product.is_asynchronous:
+                    product.wait(pending)
+                else:
+                    product.add(*self._tiles(panel))
         product.wait(0)
 
     def finish(self, store: Callable[[list[tuple[Indices, PrimExpr, Spot]]], None]) -> None:

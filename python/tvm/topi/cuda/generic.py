@@ -83,6 +83,11 @@ def _has_fixed_range(tensor: Computed) -> bool:
     return all(bound.variables.isdisjoint((*tensor.axis, *tensor.reduce_axis)) for bound in bounds)
 
 
+def _position_of(read: Apply) -> Size:
+    """An index that is looked up counts as some number."""
+    return ravel([i if i.pure else Var("index") for i in read.args], read.detail.shape)
+
+
 class _Stop:
     """The tensors that inlining stops at."""
 
@@ -146,7 +151,7 @@ class _Group:
 
         def share(axes: Sequence[Axis]) -> int:
             last = [axis for axis in axes if axis.length != 1][-1:]
-            lines = (linear_in(ravel(r.args, r.detail.shape), a) for r in sources for a in last)
+            lines = (linear_in(_position_of(each), axis) for each in sources for axis in last)
             return sum(bool(line and line[1] == 1) for line in lines)
 
         return share(source.reduce_axis) > share(self.axes[: self.rank]) or self.rows == 1
