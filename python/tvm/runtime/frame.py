@@ -9,10 +9,11 @@ import numpy as np
 
 from tvm.error import InputError
 from tvm.runtime.abi import Context
+from tvm.runtime.cuda.memory import Block
 from tvm.runtime.cuda.port import DevicePort
 from tvm.runtime.executable import OBJECT, Executable, fingerprint
 from tvm.runtime.native import RunContext
-from tvm.runtime.ndarray import as_numpy
+from tvm.runtime.ndarray import DeviceArray, as_numpy
 from tvm.runtime.port import Port
 from tvm.runtime.timing import Profile
 
@@ -57,6 +58,28 @@ class Frame:
                 port.collect()
         if status:
             raise self.context.error([step.where for step in self.executable.steps])
+
+    def run_at(self, words: list[int]) -> dict[int, DeviceArray]:
+        """Run on GPU memory that the caller has checked: `words` has every `Slot` of the frame.
+
+        The result has, by position, the outputs whose shape is not the one that was given.
+        """
+        self._words[:] = words
+        try:
+            self.run([])
+        finally:
+            others = {} if self._words.tolist() == words else self._other_outputs(words)
+        return others
+
+    def _other_outputs(self, given: list[int]) -> dict[int, DeviceArray]:
+        found, device = {}, self.context.device
+        starts = self.entry.slots[len(self.inputs) :]
+        for position, (port, start) in enumerate(zip(self.outputs, starts, strict=False)):
+            address, capacity, *shape = slot = port.words.tolist()
+            if slot != given[start : start + len(slot)]:
+                owner = None if address == given[start] else Block(device.gpu, capacity, address)
+                found[position] = DeviceArray(address, shape, port.info.dtype, device, owner)
+        return found
 
     def profile(self, run: Callable[[], object], repeat: int) -> Profile:
         """Time each kernel inside whole runs, so that caches are as they really are."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,14 +18,13 @@ from tvm.ir.type import scalar_type
 from tvm.relay.analysis import bind, free_vars
 from tvm.relay.build_module import build
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var
+from tvm.relay.frontend.pytorch import calls
 from tvm.relay.frontend.pytorch.aten.shape import permute
 from tvm.relay.frontend.pytorch.dispatch import Dispatcher, type_of
 from tvm.relay.frontend.pytorch.folding import Builds
 from tvm.relay.frontend.pytorch.graphs import GraphConverter, example_of
 from tvm.relay.frontend.pytorch.numbers import Number
-from tvm.relay.frontend.pytorch.operands import as_array, as_tensor
 from tvm.relay.frontend.pytorch.tensors import Storage, Tensor, View, leaves, mapped
-from tvm.runtime.graph_module import GraphModule
 
 # Makes one of the graph's results from its inputs, and from the outputs of the compiled model.
 Recipe = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
@@ -40,6 +39,8 @@ class _Results:
 
     def __init__(self, dispatcher: Dispatcher, inputs: Sequence[Any], results: Any) -> None:
         self.symbols, self.exprs = dispatcher.symbols, list[Expr]()
+        self.shapes: list[Sequence[Any] | None] = []
+        self._device = dispatcher.device
         self._users = collections.Counter(x.place.storage for x in leaves(results, Tensor))
         self._shared: dict[Storage | View, Recipe] = {
             x.place: partial(_input, n) for n, x in enumerate(inputs) if isinstance(x, Tensor)
@@ -50,11 +51,13 @@ class _Results:
         if example is not None and not example.is_contiguous():
             strides = [n if isinstance(n, int) else n.node.hint or 0 for n in example.stride()]
             order.sort(key=lambda axis: -strides[axis] or -math.inf)
-        if order == sorted(order):
-            self.exprs.append(expr)
-            return lambda _, outputs: outputs[position]
-        self.exprs.append(permute(expr, order))
+        self.exprs.append(expr if order == sorted(order) else permute(expr, order))
+        self.shapes.append(None if example is None else [example.shape[axis] for axis in order])
         back = np.argsort(order).tolist()
+        if example is not None and example.device != self._device:
+            return lambda _, outputs: outputs[position].cpu().permute(back)
+        if order == sorted(order):
+            return lambda _, outputs: outputs[position]
         return lambda _, outputs: outputs[position].permute(back)
 
     def _alias(self, place: Storage | View) -> Recipe:
@@ -103,9 +106,10 @@ class CompiledGraph:
         nodes = module.graph.find_nodes(op="placeholder")
         fakes = [example_of(node) for node in nodes]
         tensors = leaves([example_of(node) for node in module.graph.nodes], torch.Tensor)
-        if devices := {x.device.type for x in tensors} - {"cpu"}:
-            raise UnsupportedError(f"the relay backend takes tensors on the CPU, not on {devices}")
-        dispatcher = Dispatcher({}, tensors[0].fake_mode if tensors else None, can_specialize=True)
+        self.device = calls.device_of(leaves(fakes, torch.Tensor), tensors)
+        self.target = calls.target_for(self.device, options.get("target"))
+        fake_mode = tensors[0].fake_mode if tensors else None
+        dispatcher = Dispatcher({}, fake_mode, can_specialize=True, device=self.device)
         graphs = GraphConverter(dispatcher, lambda _, tensor: dispatcher.constant(tensor))
         self.params = [
             Var(node.name, type_of(x))
@@ -130,6 +134,7 @@ class CompiledGraph:
             }
             self.recipes = [plan.recipe(each) for each in results]
             self.body = scope.finished(Tuple(plan.exprs))
+        self.shapes = calls.predicted_shapes(fakes, plan.shapes)
         weights = (
             n for n, pair in enumerate(zip(nodes, examples, strict=True)) if _is_weight(*pair)
         )
@@ -140,27 +145,28 @@ class CompiledGraph:
         if any(fakes[n].requires_grad for n in self.writes) and torch.is_grad_enabled():
             raise UnsupportedError(WRITES_AND_GRADIENTS)
         self.starts_with_gradients = torch.is_grad_enabled()
+        kind = self.device.type
         self.autocast = partial(
-            torch.autocast, "cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+            torch.autocast, kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         )
         self.grad_mode = switches[-1].args[0] if switches else None
 
-    def _build(self, weights: Mapping[int, np.ndarray]) -> tuple[GraphModule, list[int]]:
-        """The model, and the positions of the inputs that it still takes."""
+    def _build(self, weights: Mapping[int, np.ndarray]) -> calls.CpuCall | calls.GpuCall:
         body = bind(self.body, {self.params[n]: Constant(array) for n, array in weights.items()})
         used = set(free_vars(body))
         taken = [n for n, param in enumerate(self.params) if param in used]
         function = Function([self.params[n] for n in taken], body)
         with PassContext(opt_level=self.options.get("opt_level", 3)):
-            return GraphModule(build(function, self.options.get("target"))), taken
+            executable = build(function, self.target)
+        if self.target.is_gpu:
+            return calls.GpuCall(executable, taken, self.device, self.shapes)
+        return calls.CpuCall(executable, taken)
 
     def results(self, inputs: Sequence[Any]) -> list[Any]:
-        model, taken = self.builds.current(inputs)
-        given = (inputs[n] for n in taken)
-        arrays = [as_array(x) if isinstance(x, torch.Tensor) else x for x in given]
-        outputs = list(map(as_tensor, model.call(*arrays)))
+        outputs = self.builds.current(inputs)(inputs)
+        if self.writes:
+            _require_alone(self.writes, inputs)
         for position, recipe in self.writes.items():
-            _require_alone(position, inputs)
             inputs[position].detach().copy_(recipe(inputs, outputs))
         return [recipe(inputs, outputs) for recipe in self.recipes]
 
@@ -217,9 +223,10 @@ class _Differentiable(torch.autograd.Function):
         return None, *(next(found) if is_needed else None for is_needed in needs)
 
 
-def _require_alone(position: int, inputs: Sequence[Any]) -> None:
+def _require_alone(positions: Iterable[int], inputs: Sequence[Any]) -> None:
     storages = [x.untyped_storage() if isinstance(x, torch.Tensor) else None for x in inputs]
-    if sum(each is storages[position] for each in storages) > 1:
+    users = collections.Counter(map(id, storages))
+    if any(users[id(storages[position])] > 1 for position in positions):
         raise UnsupportedError("the graph writes to an input that shares memory with another")
 
 

@@ -30,6 +30,7 @@ from tvm.relay.frontend.pytorch.decomposition import (
 )
 from tvm.relay.frontend.pytorch.numbers import Number, as_expr
 from tvm.relay.frontend.pytorch.operands import (
+    HOST,
     as_array,
     element_type,
     reshaped,
@@ -74,7 +75,9 @@ class Dispatcher:
         custom: Mapping[str, Callable[..., Any]],
         fake_mode: Any = None,
         can_specialize: bool = False,
+        device: torch.device = HOST,
     ) -> None:
+        self.device = device  # Of the examples, on which PyTorch's choice of operators depends.
         self.custom, self.symbols = custom, Symbols(can_specialize)
         self.fake_mode = fake_mode or fake_tensor.FakeTensorMode(shape_env=ShapeEnv())
         self.refusals: dict[str, dict[str, None]] = {}  # Where each was met.
@@ -147,6 +150,7 @@ class Dispatcher:
 
     def constant(self, real: torch.Tensor, expr: Expr | None = None) -> Tensor:
         """A tensor that the program comes with. `expr` may be a variable that stands for it."""
+        place = HOST if self.device == HOST else real.device
         if isinstance(real, fake_tensor.FakeTensor):
             if real.constant is None:
                 raise UnsupportedError("it uses a tensor that has no data")
@@ -156,7 +160,7 @@ class Dispatcher:
                 return quantization.constant(real)
             expr = expr or Constant(as_array(real).copy())
         with self.fake_mode:
-            example = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype)
+            example = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device=place)
         tensor = Tensor(Storage(expr, real.is_contiguous(), is_old=True))
         self.with_example(tensor, example)
         return tensor
@@ -185,7 +189,7 @@ class Dispatcher:
                 self._stand_in_sizes[key] = self._symbol(size(expr, axis), is_size=True)
             shape.append(self._stand_in_sizes.get(key, key))
         with _disable_current_modes(), self.fake_mode:
-            return torch.empty(shape, dtype=torch_type(expr.dtype))
+            return torch.empty(shape, dtype=torch_type(expr.dtype), device=self.device)
 
     def forget_stand_ins(self) -> None:
         self.has_stand_ins, self._assumes_large, self._stand_in_sizes = False, False, {}

@@ -20,6 +20,7 @@ from tvm.relay.frontend.pytorch.dispatch import Dispatcher, type_of
 from tvm.relay.frontend.pytorch.graphs import GraphConverter, example_of
 from tvm.relay.frontend.pytorch.interface import STATEFUL, Interface, checked_infos, described_type
 from tvm.relay.frontend.pytorch.numbers import check
+from tvm.relay.frontend.pytorch.operands import HOST
 from tvm.relay.frontend.pytorch.symbols import Symbols
 from tvm.relay.frontend.pytorch.tensors import leaves
 from tvm.relay.semantics import blaming
@@ -107,10 +108,11 @@ def _require(conditions: Iterable[Any], symbols: Symbols) -> None:
             check(symbols.evaluate(condition), error)
 
 
-def _fake_mode(program: Any) -> Any:
+def _dispatcher(program: Any, custom: Mapping[str, Callable[..., Any]]) -> Dispatcher:
     examples = leaves([example_of(node) for node in program.graph.nodes], torch.Tensor)
     modes = (each.fake_mode for each in examples if hasattr(each, "fake_mode"))
-    return next(modes, None)
+    gpus = (each.device for each in examples if each.device.type == "cuda")
+    return Dispatcher(custom, next(modes, None), device=next(gpus, HOST))
 
 
 def import_exported(
@@ -120,7 +122,7 @@ def import_exported(
     specs = list(zip(signature.input_specs, nodes, strict=True))
     inputs = [node for spec, node in specs if _is_input(spec, node)]
     named = [(n.name, None) for n in inputs] if infos is None else checked_infos(infos, len(inputs))
-    dispatcher = Dispatcher(custom, _fake_mode(program))
+    dispatcher = _dispatcher(program, custom)
     interface = Interface(dispatcher, has_plain_names)
     graphs, shapes = GraphConverter(dispatcher, interface.weight), dispatcher.fake_mode.shape_env
     state = {**program.state_dict, **program.constants}

@@ -37,7 +37,8 @@ def _snapshot(weight: torch.Tensor, files: Sequence[range]) -> torch.Tensor | No
     """None if the weight may be written without PyTorch knowing, as through a NumPy array."""
     storage = weight.untyped_storage()
     others = torch._C._storage_Use_Count(storage._cdata) - 2 - (weight._base is not None)
-    if storage.is_shared() or (not storage.resizable() and others > 0):
+    is_shared = weight.is_cpu and storage.is_shared()  # PyTorch says so of all GPU memory.
+    if is_shared or (not storage.resizable() and others > 0):
         return None
     with contextlib.suppress(RuntimeError):
         return torch._lazy_clone(weight.detach())
@@ -59,6 +60,8 @@ def _adopt(weight: torch.Tensor) -> None:
 def _read_only(snapshot: torch.Tensor) -> np.ndarray:
     """DLPack would count as a write, and so cost a copy."""
     size, dtype = snapshot.itemsize, element_type(snapshot.dtype)
+    if not snapshot.is_cpu:
+        return as_array(snapshot)
     if snapshot.numel() == 0 or snapshot.is_neg():
         return as_array(snapshot.clone())
     memory: Any = (ctypes.c_uint8 * snapshot.untyped_storage().nbytes()).from_address(
@@ -71,14 +74,17 @@ def _read_only(snapshot: torch.Tensor) -> np.ndarray:
 
 
 def _places(tensors: Iterable[torch.Tensor]) -> list[int]:
-    """Where the first element of each is. This runs for every weight in every call."""
+    """What tells where the first element of each is. This runs for every weight in every call."""
     if hasattr(torch.Tensor, "const_data_ptr"):
         return list(map(torch.Tensor.const_data_ptr, tensors))
-    return [_address(each) + each.storage_offset() * each.itemsize for each in tensors]
+    tensors = list(tensors)
+    return [*map(_address, tensors), *map(torch.Tensor.storage_offset, tensors)]
 
 
 def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool(torch.equal(*(x.detach().reshape(-1).view(torch.uint8) for x in (a, b))))
+    return a.device == b.device and torch.equal(
+        *(x.detach().reshape(-1).view(torch.uint8) for x in (a, b))
+    )
 
 
 @attrs.define

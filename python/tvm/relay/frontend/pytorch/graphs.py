@@ -194,7 +194,7 @@ class GraphConverter:
     def _on_wrap_with_autocast(
         self, device: str, dtype: Any, is_enabled: bool, caches: Any, module: Any, *operands: Any
     ) -> Any:
-        if is_enabled and device == "cpu":
+        if is_enabled and device in ("cpu", self.dispatcher.device.type):
             raise UnsupportedError("autocast is not supported; call run_decompositions() first")
         return self.run(module, operands)
 

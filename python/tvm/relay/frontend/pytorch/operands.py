@@ -21,6 +21,7 @@ from tvm.topi.checks import accumulator, normalize_axis
 
 Operand: TypeAlias = Expr | Scalar
 DType: TypeAlias = torch.dtype | None
+HOST = torch.device("cpu")
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
 
 
@@ -45,7 +46,7 @@ def default_float() -> str:
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
-    """The same memory, through DLPack. NumPy takes the narrow floats only as bits."""
+    """The same memory, or a copy of a GPU's. NumPy takes the narrow floats only as bits."""
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnsupportedError("only dense tensors that have data are supported")
     dtype, tensor = element_type(tensor.dtype), tensor.detach().cpu().resolve_neg()

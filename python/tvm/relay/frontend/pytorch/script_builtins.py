@@ -86,7 +86,7 @@ question("prim::is_quantized")(lambda x: bool(x.quantization))
 question("prim::device")(lambda x: CPU)
 question("prim::layout")(lambda x: 0)
 question("prim::is_cpu")(lambda x: True)
-question("prim::data", "cpu", "requires_grad_", "detach_")(lambda x, *_: x)
+question("prim::data", "cpu", "cuda", "requires_grad_", "detach_")(lambda x, *_: x)
 question(
     *("is_complex", "prim::requires_grad", "is_grad_enabled", "is_autocast_enabled"),
     *(f"prim::is_{kind}" for kind in ("cuda", "xpu", "mps", "meta", "nested", "sparse", "mkldnn")),

@@ -98,6 +98,36 @@ def attention(
     return like(y, query)
 
 
+def _kernel_attention(count: int, *arguments: Any, scale: Scalar | None) -> list[Expr | None]:
+    """One of PyTorch's CUDA kernels. Its `count` other results are only for the backward pass."""
+    is_grouped = arguments[0].shape[1] != arguments[1].shape[1]
+    return [attention(*arguments, scale=scale, enable_gqa=is_grouped), *[None] * count]
+
+
+@converter("_scaled_dot_product_flash_attention.default")
+def flash_attention(
+    q: Expr, k: Expr, v: Expr, dropout: float, causal: bool, _: bool, *, scale: Scalar | None = None
+) -> Any:
+    if causal and q.shape[2] != k.shape[2] and q.checked_type.is_static:
+        raise UnsupportedError("a causal mask that is aligned with the last key is not supported")
+    return _kernel_attention(8, q, k, v, None, dropout, causal, scale=scale)
+
+
+@converter("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
+def masked_kernel_attention(
+    q: Expr,
+    k: Expr,
+    v: Expr,
+    mask: Expr | None,
+    _: bool,
+    dropout: float,
+    causal: bool,
+    *cudnn_only: bool,
+    scale: Scalar | None = None,
+) -> Any:
+    return _kernel_attention(8 if cudnn_only else 3, q, k, v, mask, dropout, causal, scale=scale)
+
+
 def _affine(x: Expr, length: Size, weight: Expr | None, bias: Expr | None) -> dict[str, Any]:
     """The arguments that Relay's norms share."""
     unused = filled([length], 0, x.dtype)
@@ -175,6 +205,11 @@ def frozen_batch_norm(
     x: Expr, w: Expr | None, b: Expr | None, mean: Expr, var: Expr, momentum: Scalar, eps: float
 ) -> list[Expr]:
     return [batch_norm(x, w, b, mean, var, False, momentum, eps), *[filled([0], 0, x.dtype)] * 2]
+
+
+@converter("cudnn_batch_norm.default")
+def cudnn_batch_norm(x: Expr, *rest: Any) -> list[Expr]:
+    return [batch_norm(x, *rest), *[filled([0], 0, x.dtype)] * 3]
 
 
 @converter("_native_batch_norm_legit_functional", "_batch_norm_with_update_functional")

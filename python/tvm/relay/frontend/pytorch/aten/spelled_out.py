@@ -67,6 +67,35 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
+@decomposition("_thnn_fused_lstm_cell")
+def lstm_cell(from_input: Tensor, from_state: Tensor, cell: Tensor, *biases: Any) -> Any:
+    """What `nn.LSTMCell` calls on a GPU. The last result is for the backward pass."""
+    gates = sum((each for each in biases if each is not None), from_input + from_state)
+    enter, forget, new, leave = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, gates
+
+
+@decomposition("_thnn_fused_gru_cell")
+def gru_cell(from_input: Tensor, from_state: Tensor, state: Tensor, *biases: Any) -> Any:
+    pairs = zip((from_input, from_state), biases, strict=True)
+    x, h = ((gates if bias is None else gates + bias).chunk(3, 1) for gates, bias in pairs)
+    new = (x[2] + (x[0] + h[0]).sigmoid() * h[2]).tanh()
+    return new + (x[1] + h[1]).sigmoid() * (state - new), state.repeat(1, 5)
+
+
+@decomposition("cudnn_convolution_relu")
+def convolution_relu(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    """`torch.jit.optimize_for_inference` makes this and the next."""
+    return (torch.conv2d if x.ndim == 4 else torch.conv3d)(x, weight, *rest).relu()
+
+
+@decomposition("cudnn_convolution_add_relu")
+def convolution_add_relu(x: Tensor, weight: Tensor, other: Tensor, alpha: Any, *rest: Any) -> Any:
+    y = (torch.conv2d if x.ndim == 4 else torch.conv3d)(x, weight, *rest)
+    return y.add(other, alpha=1 if alpha is None else alpha).relu()
+
+
 @decomposition("native_dropout")
 def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is not False and p:
@@ -78,7 +107,7 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
     """The results after the first are only for the backward pass."""
     _, mode, _, scales, has_end, padding = rest
-    places = torch.arange(indices.size(0))
+    places = torch.arange(indices.size(0), device=indices.device)
     bags = torch.searchsorted(offsets.long(), places, right=True) - 1
     count = offsets.size(0) - has_end
     if padding >= 0:
@@ -106,7 +135,7 @@ def distances(a: Tensor, b: Tensor, p: float, _: int | None) -> Tensor:
 
 @decomposition("_pdist_forward")
 def distances_within(x: Tensor, p: float) -> Tensor:
-    first, second = torch.triu_indices(x.size(0), x.size(0), 1)
+    first, second = torch.triu_indices(x.size(0), x.size(0), 1, device=x.device)
     return distances(x[first, None], x[second, None], p, None).flatten()
 
 
