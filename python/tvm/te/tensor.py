@@ -276,6 +276,7 @@ class Extern(Tensor):
     write: Any
     results: Sequence[tuple[Shape, str]] = ()
     tag: str = ""
+    structure: Any = None  # As in `Computed`.
 
     def _result_types(self) -> Sequence[tuple[Shape, str]]:
         return self.results

@@ -19,6 +19,10 @@ from tvm.topi.loops import each_candidate
 from tvm.topi.shape import broadcast_to, transpose, view
 
 
+class Nonzero:
+    """The coordinates of the first flags that are set, and then zeros."""
+
+
 def first_nonzero(data: Tensor, count: Size) -> Tensor:
     mask = elementwise.cast(data, "bool")
     (count,) = checked_sizes(single(count, "count"))
@@ -40,7 +44,7 @@ def first_nonzero(data: Tensor, count: Size) -> Tensor:
 
     if not data.ndim:
         return filled([0, count], 0, INDEX)
-    return Extern([data.ndim, count], INDEX, "nonzero", (mask,), write)
+    return Extern([data.ndim, count], INDEX, "nonzero", (mask,), write, structure=Nonzero())
 
 
 def sparse_to_dense(

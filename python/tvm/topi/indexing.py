@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+
+import attrs
 
 from tvm.error import DTypeError
 from tvm.ir.arith import product, ravel
@@ -42,8 +44,19 @@ from tvm.topi.creation import filled
 from tvm.topi.elementwise import apply, cast
 from tvm.topi.shape import view
 
-# Writes the loops of a scatter, given the indices: each update's position, and where it goes.
-Moves = Callable[[Builder, Buffer], Iterator[tuple[Size, Size]]]
+
+@attrs.frozen
+class Scattering:
+    """Each point of a box moves `run` consecutive updates to one of the result's `slots`.
+
+    `slot` says which, from the tensor of indices and the point.
+    """
+
+    points: Sequence[Size]
+    slots: Size
+    run: Size
+    slot: Callable[[Buffer, Sequence[Size]], Size]
+    mode: str
 
 
 def safe_position(index: PrimExpr, size: Size, mode: str = "raise") -> PrimExpr:
@@ -128,17 +141,18 @@ def gather_nd(
     return compute([*indices.shape[1:], *data.shape[batch_dims + count :]], element, "gather_nd")
 
 
-def _scatter(data: Tensor, indices: Tensor, updates: Tensor, mode: str, moves: Moves) -> Tensor:
+def _scatter(data: Tensor, indices: Tensor, updates: Tensor, moves: Scattering) -> Tensor:
     """Updates apply in order, so the last of several to one place wins."""
-    require_choice("mode", mode, "update", "add", "mul", "min", "max", "mean")
+    require_choice("mode", mode := moves.mode, "update", "add", "mul", "min", "max", "mean")
     require_same_dtype(data, updates)
     if mode == "mean":
         if data.dtype == "bool":
             raise DTypeError("numbers to average", data.dtype)
         wide = "float64" if is_float(data.dtype) else "uint64" if data.dtype == "uint64" else INDEX
-        totals = _scatter(cast(data, wide), indices, cast(updates, wide), "add", moves)
+        sums = attrs.evolve(moves, mode="add")
+        totals = _scatter(cast(data, wide), indices, cast(updates, wide), sums)
         ones = (filled(each.shape, 1, wide) for each in (data, updates))
-        counts = _scatter(next(ones), indices, next(ones), "add", moves)
+        counts = _scatter(next(ones), indices, next(ones), sums)
         divide = partial(binary, "div" if is_float(wide) else "floordiv")
         return cast(apply(divide, totals, counts), data.dtype)
 
@@ -147,27 +161,28 @@ def _scatter(data: Tensor, indices: Tensor, updates: Tensor, mode: str, moves: M
         k.call(
             "memcpy", out.data, old.data, product(data.shape) * itemsize(data.dtype), result=HANDLE
         )
-        for source, place in moves(k, where):
-            value = new[source]
-            k.store(out, place, value if mode == "update" else binary(mode, out[place], value))
+        with ExitStack() as loops:
+            point = [loops.enter_context(k.range(size)) for size in moves.points]
+            slot = k.let(moves.slot(where, point))
+            with k.range(moves.run) as i:
+                place, value = slot * moves.run + i, new[ravel(point, moves.points) * moves.run + i]
+                k.store(out, place, value if mode == "update" else binary(mode, out[place], value))
 
-    return Extern(data.shape, data.dtype, "scatter", (data, indices, updates), write)
+    inputs = data, indices, updates
+    return Extern(data.shape, data.dtype, "scatter", inputs, write, structure=moves)
 
 
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
     count = _coordinate_count(data, indices)
     require_shape(updates, [*indices.shape[1:], *data.shape[count:]])
-    points, run = product(indices.shape[1:]), product(data.shape[count:])
+    points, sizes, run = product(indices.shape[1:]), data.shape[:count], product(data.shape[count:])
 
-    def moves(k: Builder, where: Buffer) -> Iterator[tuple[Size, Size]]:
-        with k.range(points) as p:
-            point = [
-                k.let(safe_position(where[n * points + p], data.shape[n])) for n in range(count)
-            ]
-            with k.range(run) as i:
-                yield p * run + i, ravel(point, data.shape[:count]) * run + i
+    def slot(where: Buffer, i: Sequence[Size]) -> Size:
+        return ravel(
+            [safe_position(where[n * points + i[0]], size) for n, size in enumerate(sizes)], sizes
+        )
 
-    return _scatter(data, indices, updates, mode, moves)
+    return _scatter(data, indices, updates, Scattering([points], product(sizes), run, slot, mode))
 
 
 def scatter_elements(
@@ -177,14 +192,11 @@ def scatter_elements(
     _require_elementwise(data, indices, axis)
     require_shape(updates, indices.shape)
 
-    def moves(k: Builder, where: Buffer) -> Iterator[tuple[Size, Size]]:
-        with ExitStack() as loops:
-            i = [loops.enter_context(k.range(size)) for size in indices.shape]
-            source = ravel(i, indices.shape)
-            position = k.let(safe_position(where[source], data.shape[axis]))
-            yield source, ravel(replaced(i, axis, position), data.shape)
+    def slot(where: Buffer, i: Sequence[Size]) -> Size:
+        return ravel(replaced(i, axis, safe_position(where[i], data.shape[axis])), data.shape)
 
-    return _scatter(data, indices, updates, reduction, moves)
+    moves = Scattering(indices.shape, product(data.shape), 1, slot, reduction)
+    return _scatter(data, indices, updates, moves)
 
 
 def bounded(value: PrimExpr, most: Size, noun: str) -> PrimExpr:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import attrs
+
 from tvm.error import DTypeError
 from tvm.ir.arith import ceil_div, product, proves, same
 from tvm.ir.guards import require
@@ -133,6 +135,15 @@ def arg_extreme(
     return _finish(combine(tie, compute(data.shape, candidate), axes), "int32", axes, keepdims)
 
 
+@attrs.frozen
+class Accumulation:
+    """Running totals along an axis. If `exclusive`, each leaves out its own element."""
+
+    combiner: str
+    axis: int
+    exclusive: bool
+
+
 def _widest(k: Builder, length: Size, widths: Sequence[int]) -> Iterator[int]:
     """Write code for each of `widths`, of which the first that fits in `length` runs."""
     for fits in k.cases(len(widths) == 1 or length >= widths[0]):
@@ -162,4 +173,5 @@ def scan(
                     total.set(binary(combiner, previous, term))
                     k.store(out, place, previous if exclusive else total.value)
 
-    return Extern(data.shape, dtype, "scan", (data,), write)
+    structure = Accumulation(combiner, axis, bool(exclusive))
+    return Extern(data.shape, dtype, "scan", (data,), write, structure=structure)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
+
 from tvm.ir.arith import ceil_div, product, same, simplify
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import reduce_lanes
@@ -36,6 +38,20 @@ from tvm.topi.shape import transpose
 
 LANES = 16
 SEARCHES = 8  # At once, so that their cache misses overlap.
+
+
+@attrs.frozen
+class Ordering:
+    """For each row, the positions of its first elements in order."""
+
+    is_ascend: bool
+
+
+@attrs.frozen
+class Grouping:
+    """The table of `group_rows`."""
+
+    is_sorted: bool
 
 
 def _select(k: Builder, row: Buffer, count: Size, is_ascend: bool) -> Sorter:
@@ -82,7 +98,8 @@ def _order(data: Tensor, axis: int, count: Size, is_ascend: bool, dtype: str) ->
             with k.range(count) as i:
                 k.store(out, row * count + i, sorter.position(i))
 
-    order = Extern([*rows.shape[:-1], count], dtype_name(dtype), "order", (rows,), write)
+    shape, structure = [*rows.shape[:-1], count], Ordering(is_ascend)
+    order = Extern(shape, dtype_name(dtype), "order", (rows,), write, structure=structure)
     return transpose(order, [[*others, axis].index(i) for i in range(data.ndim)])
 
 
@@ -171,4 +188,4 @@ def group_rows(data: Tensor, is_sorted: bool) -> Tensor:
                 k.store(groups, row, groups[groups[row]])
             k.store(counts, groups[row], counts[groups[row]] + 1)
 
-    return Extern([3, length], INDEX, "groups", (data,), write)
+    return Extern([3, length], INDEX, "groups", (data,), write, structure=Grouping(is_sorted))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
+
 from tvm.ir.intrinsics import reduce_lanes
-from tvm.ir.scalar import INDEX, PrimExpr, const, maximum, minimum, select, splat
+from tvm.ir.scalar import INDEX, PrimExpr, Size, const, maximum, minimum, select, splat
 from tvm.te.tensor import Extern, Tensor
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
@@ -16,6 +18,7 @@ from tvm.topi.radix import Sorter, sort_key
 from tvm.topi.shape import reshape
 
 LANES = 8
+FEATURES = 6  # Of a box: two lows, two highs, its area and its label.
 
 
 def _overlap(a: Sequence[PrimExpr], b: Sequence[PrimExpr]) -> PrimExpr:
@@ -28,6 +31,25 @@ def _overlap(a: Sequence[PrimExpr], b: Sequence[PrimExpr]) -> PrimExpr:
     )
     ratio = height * width / (a[4] + b[4] - height * width)
     return select(ratio > 0, ratio, 0)
+
+
+def features(k: Builder, corners: Buffer, labels: Buffer, box: Size) -> list[PrimExpr]:
+    dtype = accumulator(corners.dtype)
+    y1, x1, y2, x2 = (corners[box * 4 + n].astype(dtype) for n in range(4))
+    edges = [minimum(y1, y2), minimum(x1, x2), maximum(y1, y2), maximum(x1, x2)]
+    area = (edges[2] - edges[0]) * (edges[3] - edges[1])
+    return [k.let(x) for x in (*edges, area, labels[box].astype(dtype))]
+
+
+@attrs.frozen
+class Suppression:
+    """Boxes are tried from the best on, and chosen unless they clash with one that was."""
+
+    suppress_ties: bool
+
+    def clash(self, box: Sequence[PrimExpr], chosen: Sequence[PrimExpr], bar: PrimExpr) -> PrimExpr:
+        overlap = _overlap(box, chosen)
+        return (overlap >= bar if self.suppress_ties else overlap > bar) & (chosen[5] == box[5])
 
 
 def select_boxes(
@@ -45,7 +67,7 @@ def select_boxes(
     require_shape(boxes, [batch, length, 4])
     require_shape(eligible, scores.shape)
     require_shape(labels, [batch, length])
-    dtype, room = accumulator(boxes.dtype), length + LANES
+    dtype, room, rule = accumulator(boxes.dtype), length + LANES, Suppression(suppress_ties)
 
     def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:
         corners, values, mask, names, most, threshold = inputs
@@ -57,20 +79,15 @@ def select_boxes(
                 candidates.set(candidates.value + flag.astype(INDEX))
             sorter.sort(k.let(candidates.value))
 
-            chosen = k.allocate(dtype, [6, room], "chosen")  # Lows, highs, areas and labels.
+            chosen = k.allocate(dtype, [FEATURES, room], "chosen")
             count, tried = k.local(const(0)), k.local(const(0))
             with k.while_((tried.value < candidates.value) & (count.value < most[0])):
                 box = k.let(sorter.position(tried.value))
-                y1, x1, y2, x2 = (corners[(image + box) * 4 + n].astype(dtype) for n in range(4))
-                edges = [minimum(y1, y2), minimum(x1, x2), maximum(y1, y2), maximum(x1, x2)]
-                area = (edges[2] - edges[0]) * (edges[3] - edges[1])
-                mine = [k.let(x) for x in (*edges, area, names[image + box].astype(dtype))]
+                mine = features(k, corners, names, image + box)
                 first, is_free = k.local(const(0)), k.local(const(True))
                 with k.while_(is_free.value & (first.value < count.value)):
-                    others = [chosen.vector(n * room + first.value, LANES) for n in range(6)]
-                    overlap, bar = _overlap(mine, others), threshold[0]
-                    clashes = overlap >= bar if suppress_ties else overlap > bar
-                    is_free.set(~reduce_lanes("or", clashes & (others[5] == mine[5])))
+                    others = [chosen.vector(n * room + first.value, LANES) for n in range(FEATURES)]
+                    is_free.set(~reduce_lanes("or", rule.clash(mine, others, threshold[0])))
                     first.set(first.value + LANES)
                 with k.if_(is_free.value):
                     for n, value in enumerate(mine):  # Copies fill up the last vector.
@@ -86,4 +103,4 @@ def select_boxes(
         elementwise.cast(reshape(iou_threshold, []), dtype),
     )
     inputs = (boxes, scores, elementwise.cast(eligible, "bool"), labels, *scalars)
-    return Extern(scores.shape, "int32", "select_boxes", inputs, write)
+    return Extern(scores.shape, "int32", "select_boxes", inputs, write, structure=rule)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tvm.ir.scalar import HANDLE, Var
 from tvm.target.target import Target
-from tvm.te.tensor import Computed, Tensor, dependencies
+from tvm.te.tensor import Computed, Extern, Tensor, dependencies
 from tvm.tir.stmt import Buffer
+from tvm.topi.coordinates import Nonzero
 from tvm.topi.cpu.weights import Traits
 from tvm.topi.cuda import attention
 from tvm.topi.cuda.contraction import contract
@@ -15,9 +17,30 @@ from tvm.topi.cuda.epilogue import Epilogue
 from tvm.topi.cuda.generic import write_generic
 from tvm.topi.cuda.kernel import Kernel
 from tvm.topi.cuda.problems import is_contraction
+from tvm.topi.cuda.recurrent import recur
+from tvm.topi.cuda.scan import accumulate, find_nonzero
+from tvm.topi.cuda.scatter import scatter
+from tvm.topi.cuda.sorting import group_rows, order_rows
+from tvm.topi.cuda.suppression import suppress
+from tvm.topi.cuda.transposition import Transposition
+from tvm.topi.indexing import Scattering
 from tvm.topi.kernel import LoweredKernel
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.normalization import Softmax
+from tvm.topi.recurrent import Recurrence
+from tvm.topi.reduction import Accumulation
+from tvm.topi.sorting import Grouping, Ordering
+from tvm.topi.suppression import Suppression
+
+# For each structure that an `Extern` may have, what replaces its loops.
+ALGORITHMS: dict[type, Callable[[Kernel, Extern, Any, Buffer], None]] = {
+    Accumulation: accumulate,
+    Grouping: group_rows,
+    Nonzero: find_nonzero,
+    Ordering: order_rows,
+    Scattering: scatter,
+    Suppression: suppress,
+}
 
 
 class _Kernel(Kernel):
@@ -28,10 +51,16 @@ class _Kernel(Kernel):
     def compute(self, tensor: Tensor, into: Buffer) -> None:
         if isinstance(tensor, Computed) and is_contraction(tensor):
             contract(self, Epilogue(self, tensor, tensor, into))
-            return
-        for stage in filter(is_contraction, self.stages(tensor)):
-            self.materialize(stage)
-        write_generic(self, tensor, into)
+        elif isinstance(tensor, Recurrence):
+            recur(self, tensor, into)
+        elif isinstance(tensor, Extern) and type(tensor.structure) in ALGORITHMS:
+            ALGORITHMS[type(tensor.structure)](self, tensor, tensor.structure, into)
+        else:
+            for stage in filter(is_contraction, self.stages(tensor)):
+                self.materialize(stage)
+            copy = Transposition.find(self, tensor)
+            for is_tiled in self.cases(copy.fills_tiles if copy else False):
+                copy.write(self, into) if copy and is_tiled else write_generic(self, tensor, into)
 
     def compute_group(self, output: Tensor, out: Buffer) -> None:
         """Fusion has seen to it that what follows the last product can be its epilogue."""
