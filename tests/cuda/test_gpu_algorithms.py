@@ -274,6 +274,12 @@ def test_transpose(case):
     check(lambda x: relay.transpose(x, axes), lambda x: x.transpose(axes), [x])
 
 
+@pytest.mark.parametrize("axes", [(0, 2, 3, 1), (0, 3, 1, 2)])
+def test_transpose_of_unknown_sizes(axes):
+    feeds = ([floats(*shape)] for shape in [(2, 35, 5, 41), (1, 2, 3, 2), (0, 40, 2, 40)])
+    check(lambda x: relay.transpose(x, axes), lambda x: x.transpose(axes), *feeds, dynamic=True)
+
+
 @fixed_and_unknown
 def test_transposes_among_other_work(dynamic):
     def build(x, y, skip):

@@ -77,7 +77,9 @@ class Transposition:
 
     def write(self, k: Kernel, out: Buffer) -> None:
         (batch, rows, columns), (height, width) = map(product, self._shapes), self._tile
-        grid = [batch, ceil_div(rows, height), ceil_div(columns, width)]
+        grid = [
+            k.size(n, "tiles") for n in (batch, ceil_div(rows, height), ceil_div(columns, width))
+        ]
         stand_ins: dict[PrimExpr, Var] = {load: Var("x", load.dtype) for load in self.sources}
         body = rewrite(self.body, lambda x: stand_ins.get(x, x), lambda x: not x.pure)
         with k.grid(product(grid), THREADS) as (block, thread):
