@@ -12,10 +12,10 @@ from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
 from tvm.ir.intrinsics import reduce_lanes
 from tvm.ir.scalar import INDEX, PrimExpr, Size, any_of, const, select
 from tvm.target.nvidia.gpu import WARP
+from tvm.target.nvidia.teams import across_lanes, powers
 from tvm.tir.stmt import Buffer
 from tvm.topi.cuda.kernel import Kernel, dividing, lanes_of
 from tvm.topi.cuda.tasks import THREADS, clamped, each_task
-from tvm.target.nvidia.teams import across_lanes, powers
 from tvm.topi.estimates import estimate
 from tvm.topi.indexing import bounded
 from tvm.topi.recurrent import Activation, Recurrence, Stage, Step

@@ -15,13 +15,13 @@ from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
 from tvm.ir.intrinsics import identity
 from tvm.ir.scalar import INDEX, PrimExpr, Size, as_expr, binary, maximum, minimum, select
 from tvm.target.nvidia.gpu import WARP
+from tvm.target.nvidia.teams import combine, powers, shuffle
 from tvm.te.tensor import Extern
 from tvm.tir.stmt import Buffer
 from tvm.topi.checks import accumulator
 from tvm.topi.coordinates import Nonzero
 from tvm.topi.cuda.kernel import Kernel
 from tvm.topi.cuda.tasks import clamped, counter_type, each_task, power_of_two
-from tvm.target.nvidia.teams import combine, powers, shuffle
 from tvm.topi.estimates import estimate
 from tvm.topi.reduction import Accumulation
 

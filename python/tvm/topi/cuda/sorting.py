@@ -22,12 +22,12 @@ from tvm.ir.scalar import (
     select,
 )
 from tvm.target.nvidia.gpu import WARP
+from tvm.target.nvidia.teams import powers
 from tvm.te.tensor import Extern
 from tvm.tir.stmt import Buffer
 from tvm.topi.cuda.kernel import Kernel
 from tvm.topi.cuda.scan import Scanner
 from tvm.topi.cuda.tasks import clamped, counter_type, each_task, how_many_below
-from tvm.target.nvidia.teams import powers
 from tvm.topi.radix import key_type, sort_key
 from tvm.topi.sorting import Grouping, Ordering
 

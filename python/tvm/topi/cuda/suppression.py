@@ -9,12 +9,12 @@ from __future__ import annotations
 from tvm.ir.arith import ceil_div, proves
 from tvm.ir.scalar import INDEX, PrimExpr, Size, cast, const, maximum, minimum, select
 from tvm.target.nvidia.gpu import WARP
+from tvm.target.nvidia.teams import across_lanes, combine, powers, shuffle
 from tvm.te.tensor import Extern
 from tvm.tir.stmt import Buffer
 from tvm.topi.cuda.kernel import Kernel
 from tvm.topi.cuda.sorting import sort_rows
 from tvm.topi.cuda.tasks import clamped
-from tvm.target.nvidia.teams import across_lanes, combine, powers, shuffle
 from tvm.topi.radix import key_type, sort_key
 from tvm.topi.suppression import FEATURES, Suppression, features
 
