@@ -31,12 +31,14 @@ from tvm.runtime.abi import Context
 from tvm.runtime.built import SCALAR, FunctionModule
 from tvm.runtime.executable import Entry, Step, TensorInfo
 from tvm.target.code import CodeGenerator
+from tvm.target.nvidia.blocks import for_blocks
 from tvm.target.target import Target
 from tvm.te.lower import Lowering
 from tvm.te.schedule import Schedule, create_schedule
 from tvm.te.tensor import Computed, Tensor, reads
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import CONTEXT, Buffer, Evaluate, Let, PrimFunc, free_variables
+from tvm.tir.stmt import CONTEXT, Block, Buffer, Evaluate, Let, PrimFunc, free_variables
+from tvm.tir.threads import for_one_thread
 
 Argument = Tensor | Var | Buffer
 
@@ -109,6 +111,11 @@ def lower(
     return mod
 
 
+def for_target(block: Block, target: Target) -> Block:
+    """Give a user's bound loops their meaning on `target`."""
+    return for_blocks(block) if target.is_gpu else for_one_thread(block)
+
+
 class _Entry(Builder):
     """Reads a function's arguments from words of memory, checks their shapes, and calls it.
 
@@ -118,7 +125,7 @@ class _Entry(Builder):
     def __init__(self, function: PrimFunc, name: str, steps: list[Step]) -> None:
         super().__init__()
         self.function, self.name, self.steps = function, name, steps
-        self.frame, self.bound = Var("frame", HANDLE), set[Var]()
+        self.frame, self.given = Var("frame", HANDLE), set[Var]()
         self._checks: list[tuple[Guard, str]] = []
         position = 0
         for param in function.params:
@@ -126,7 +133,7 @@ class _Entry(Builder):
 
     def _bind(self, var: Var, value: PrimExpr, where: str) -> None:
         self.emit(Let(var, cast(value, var.dtype)))
-        self.bound.add(var)
+        self.given.add(var)
         if var.is_size:  # Not through `require`, which takes that for granted.
             self._checks.append(
                 (
@@ -149,7 +156,7 @@ class _Entry(Builder):
         given = [self.let(value) for value in given]
         with collect_guards() as guards:
             for size, value in zip(declared, given, strict=True):
-                if isinstance(size, Var) and size not in self.bound:
+                if isinstance(size, Var) and size not in self.given:
                     self._bind(size, value, where)
                 elif buffer is None:
                     require(value == size, "{}, as in the shapes", size, got=value)
@@ -163,7 +170,7 @@ class _Entry(Builder):
         self.store(Buffer(CONTEXT, INDEX), Context.ERROR_STEP, len(self.steps) - 1)
 
     def functions(self, symbol: str, code: CodeGenerator) -> list[PrimFunc]:
-        body = self.function.body
+        body = for_target(self.function.body, code.target)
         self._checks += [(guard, self.name) for guard in self.function.attrs.get("guards", ())]
         for guard, where in self._checks:
             with self.if_(~guard.condition):
@@ -175,7 +182,7 @@ class _Entry(Builder):
         params = (CONTEXT, *(var for var in free_variables(body) if var is not CONTEXT))
         self._step(self.name)
         kernel, is_gpu = PrimFunc(f"{symbol}.kernel", params, body), code.target.is_gpu
-        needed = {*params, *free_variables(self.finish())} - {CONTEXT, self.frame, *self.bound}
+        needed = {*params, *free_variables(self.finish())} - {CONTEXT, self.frame, *self.given}
         if unknown := [var.name for var in sorted(needed, key=lambda var: var.serial)]:
             raise ScheduleError(f"no argument of {self.name} gives {', '.join(unknown)}")
         self.call(code.add_kernel(kernel, self.name, False) if is_gpu else kernel.name, *params)

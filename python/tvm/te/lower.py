@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 
 import attrs
 
 from tvm.error import ScheduleError
-from tvm.ir.arith import canonical, linear_in, proves
+from tvm.ir.arith import canonical, linear_in, product, proves
 from tvm.ir.intrinsics import reduce_lanes
 from tvm.ir.scalar import Apply, PrimExpr, Size, Var, all_of, as_expr, binary, substitute
 from tvm.te.nest import Nest
 from tvm.te.placement import Placement
 from tvm.te.schedule import Schedule, identities
-from tvm.te.tensor import Axis, Extern, Reducer, Scan, Tensor, fields, reads, replace_reads
+from tvm.te.tensor import (
+    Axis,
+    Computed,
+    Extern,
+    Reducer,
+    Scan,
+    Tensor,
+    fields,
+    reads,
+    replace_reads,
+)
 from tvm.te.tensorize import TensorIntrin, match_intrinsic
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer, ForKind
+from tvm.tir.threads import GRID, PUBLISH, AllReduce
 
 
 class Lowering:
@@ -27,6 +39,8 @@ class Lowering:
         self.k, self.schedule, self.buffers = k, schedule, dict(buffers)
         self.placement = Placement(schedule, buffers)
         self.origins: dict[Tensor, list[Size]] = {}  # Where a buffer for a region starts.
+        self.cooperation = self.placement.cooperation
+        self._tested: set[PrimExpr] = set()  # The guards around the code being written.
 
     def run(self) -> None:
         for tensor in self.schedule.tensors:
@@ -65,7 +79,9 @@ class Lowering:
                     ranges = [nest.region.get(axis) or axis.dom for axis in nest.stage.op.axis]
                     self.origins[tensor] = [start for start, _ in ranges]
                     shape = tuple(length for _, length in ranges)
-                self.buffers[tensor] = self.k.allocate(tensor.dtype, shape, tensor.name)
+                scope = "shared" if nest in self.cooperation.shared else ""
+                shape = _padded(nest, shape) if scope else shape
+                self.buffers[tensor] = self.k.allocate(tensor.dtype, shape, tensor.name, scope)
         return [self.buffers[tensor] for tensor in outputs]
 
     def _flat(self, expr: PrimExpr) -> PrimExpr:
@@ -83,10 +99,36 @@ class Lowering:
         """Lanes cannot each have a buffer, so a loop with a stage inside it stays a loop."""
         kind = nest.kinds.get(loop, ForKind.SERIAL)
         if kind is ForKind.VECTORIZED:
+            if self.cooperation.team(nest):
+                return ForKind.UNROLLED
             hosts = (place for host, place in self.placement.hosts.values() if host is nest)
             if any(loop in nest.around(place) for place in hosts):
                 return ForKind.SERIAL
         return kind
+
+    def _is_written(self, loop: Axis) -> bool:
+        """A loop of one iteration matters only if it starts a kernel or picks a thread."""
+        return bool(loop.length != 1 or self.cooperation.among([loop], *GRID))
+
+    def _guard(
+        self,
+        stack: ExitStack,
+        nest: Nest,
+        conditions: Sequence[PrimExpr],
+        outer: Set[Var],
+        waits: bool,
+    ) -> None:
+        """Test what the loops `outer` decide. A guard that parts threads `waits` for a barrier."""
+        for condition in conditions:
+            if (
+                condition in self._tested
+                or not condition.variables.intersection(nest.loops) <= outer
+            ):
+                continue
+            if not (waits and self.cooperation.threads(condition.variables)):
+                stack.enter_context(self.k.if_(self._flat(condition)))
+                self._tested.add(condition)
+                stack.callback(self._tested.remove, condition)
 
     @contextmanager
     def _open(
@@ -96,27 +138,36 @@ class Lowering:
         outer: Set[Var],
         conditions: Sequence[PrimExpr] | None = None,
         with_guests: bool = True,
+        with_team: bool = False,
     ) -> Iterator[Set[Var]]:
-        """Open loops, each followed by the guards that it completes. Gives all that are open."""
-        before = set(self.buffers)
+        """Open loops, each followed by the guards that it completes. Gives all that are open.
+
+        `with_team`, the guards that would part threads are left to the code inside.
+        """
+        before, guards = set(self.buffers), nest.conditions if conditions is None else conditions
+
+        def guard(*current: Axis) -> None:
+            ahead = [*current, *(loop for loop in nest.loops if loop not in outer)]
+            waits = with_team or (with_guests and self.placement.needs_every_thread(nest, ahead))
+            self._guard(stack, nest, guards, outer, waits)
+
         with ExitStack() as stack:
+            guard()
             for loop in loops:
                 for var in as_expr(loop.length).variables:
                     if isinstance(var, Axis) and var not in outer:
                         message = f"the range of {loop} depends on {var}, which is not around it"
                         raise nest.stage.refusal("reorder", message)
-                if loop.length != 1:
+                if self._is_written(loop):
                     length = self._flat(as_expr(loop.length))
                     stack.enter_context(self.k.loop(loop, 0, length, self._kind(nest, loop)))
                 outer = {*outer, loop}
-                for condition in nest.conditions if conditions is None else conditions:
-                    needed = condition.variables.intersection(nest.loops)
-                    if loop in needed and needed <= outer:
-                        stack.enter_context(self.k.if_(self._flat(condition)))
+                guard(loop)
                 if with_guests:
                     self._prefetch(nest, loop)
                     for guest in self.placement.guests.get((nest, loop), ()):
                         self._stage(guest)
+                    guard()
             yield outer
         for tensor in self.buffers.keys() - before:
             del self.buffers[tensor]
@@ -134,31 +185,32 @@ class Lowering:
 
     def _stage(self, nest: Nest) -> None:
         self._allocate(nest)
-        own = set(nest.loops)
-        with ExitStack() as stack:
-            for condition in nest.conditions:
-                if own.isdisjoint(condition.variables):
-                    stack.enter_context(self.k.if_(condition))
-            if nest.stage.tensorized:
-                self._tensorize(nest, *nest.stage.tensorized)
-            elif nest.stage.op.combiner:
-                self._reduction(nest)
-            else:
-                with self._open(nest, nest.loops, nest.outer):
-                    values = fields(self._flat(self.placement.bodies[nest.stage.origin_op]))
-                    for target, value in zip(self._targets(nest), values, strict=True):
-                        self.k.store(*target, value)
+        if nest.stage.tensorized:
+            self._tensorize(nest, *nest.stage.tensorized)
+        elif nest.stage.op.combiner:
+            self._reduction(nest)
+        else:
+            with self._open(nest, nest.loops, nest.outer):
+                values = fields(self._flat(self.placement.bodies[nest.stage.origin_op]))
+                for target, value in zip(self._targets(nest), values, strict=True):
+                    self.k.store(*target, value)
+        if self.placement.is_published(nest):
+            self.k.emit(PUBLISH)
 
     def _reduction(self, nest: Nest) -> None:
         # Each lane needs a total of its own, so a vector loop belongs to the accumulated tile.
         inner = (a.is_reduction or self._kind(nest, a) is ForKind.VECTORIZED for a in nest.loops)
         first = next((i for i, starts in enumerate(inner) if starts), len(nest.loops))
-        loops = nest.loops[first:]
-        with self._open(nest, nest.loops[:first], nest.outer) as outer:
-            edges = _edges(nest, loops, outer)
-            for is_whole in self.k.cases(all_of(*edges.values())) if edges else [True]:
-                conditions = [c for c in nest.conditions if not (is_whole and c in edges)]
-                self._accumulate(nest, loops, outer, conditions)
+        loops, has_team = nest.loops[first:], bool(self.cooperation.team(nest))
+        with self._open(nest, nest.loops[:first], nest.outer, with_team=has_team) as outer:
+            meets = has_team or self.placement.needs_every_thread(nest, loops)
+            edges = {} if meets else _edges(nest, loops, outer)
+            # Each of a team's threads has totals of its own, so those belong inside a kernel.
+            starts_kernel = has_team and not self.cooperation.among(outer, *GRID)
+            with self.k.bound("blockIdx.x", 1) if starts_kernel else nullcontext():
+                for is_whole in self.k.cases(all_of(*edges.values())) if edges else [True]:
+                    conditions = [c for c in nest.conditions if not (is_whole and c in edges)]
+                    self._accumulate(nest, loops, outer, conditions)
 
     def _accumulate(
         self, nest: Nest, loops: list[Axis], outer: Set[Var], conditions: list[PrimExpr]
@@ -167,7 +219,10 @@ class Lowering:
         k, op = self.k, nest.stage.op
         body = fields(self.placement.bodies[nest.stage.origin_op])
         terms, starts = body[: op.num_outputs], body[op.num_outputs :]
-        spatial = [a for a in loops if not a.is_reduction and a.length != 1]
+        # A total to start from counts once, and not once for each thread of a team.
+        team = self.cooperation.team(nest)
+        starts, additions = ((), starts) if team else (starts, ())
+        spatial = [a for a in loops if not a.is_reduction and self._is_written(a)]
         lanes = [a for a in loops if a.is_reduction and self._kind(nest, a) is ForKind.VECTORIZED]
         tile = [*spatial, *(axis for axis in lanes if axis.length != 1)]
         shape = [axis.length for axis in tile]
@@ -178,20 +233,23 @@ class Lowering:
             for total, start in zip(totals, starts or identities(op), strict=True):
                 k.store(total, tile, self._flat(start))
         with self._open(nest, loops, outer, conditions):
-            old, new = [total[tile] for total in totals], list(map(self._flat, terms))
-            if isinstance(op.combiner, Reducer):
-                new = op.combiner.combine(old, new)
-            else:
-                new = [binary(str(op.combiner), old[0], new[0])]
+            new = _combined(op, [total[tile] for total in totals], list(map(self._flat, terms)))
             for buffer, value in zip([*following, totals[-1]], new, strict=True):
                 k.store(buffer, tile, value)
             for total, buffer in zip(totals, following, strict=False):
                 k.store(total, tile, buffer[tile])
-        with self._open(nest, spatial, outer, conditions, with_guests=False):
+        with self._open(nest, spatial, outer, conditions, False, with_team=bool(team)) as inner:
+            if team:
+                reduction = AllReduce(team, partial(_combined, op))
+                k.emit(reduction.of([total.address(tile) for total in totals]))
             width = int(lanes[0].length) if lanes else 1
-            for target, total in zip(self._targets(nest), totals, strict=True):
-                vector = total.vector([*spatial, *[0] * (width > 1)], width)
-                k.store(*target, reduce_lanes(str(op.combiner), vector))
+            vectors = (total.vector([*spatial, *[0] * (width > 1)], width) for total in totals)
+            results = [reduce_lanes(str(op.combiner), vector) for vector in vectors]
+            if additions:
+                results = _combined(op, list(map(self._flat, additions)), results)
+            with self._open(nest, (), inner, conditions, with_guests=False):
+                for target, result in zip(self._targets(nest), results, strict=True):
+                    k.store(*target, result)
 
     def _tensorize(self, nest: Nest, axis: Axis, intrinsic: TensorIntrin) -> None:
         stage, op = nest.stage, nest.stage.op
@@ -225,6 +283,25 @@ class Lowering:
                         self.k.store(*target, value)
             with self._open(nest, loops[first:], outer):
                 emit("update")
+
+
+def _combined(
+    op: Computed, totals: Sequence[PrimExpr], terms: Sequence[PrimExpr]
+) -> list[PrimExpr]:
+    if isinstance(op.combiner, Reducer):
+        return op.combiner.combine(totals, terms)
+    return [binary(str(op.combiner), totals[0], terms[0])]
+
+
+def _padded(nest: Nest, shape: Sequence[Size]) -> tuple[Size, ...]:
+    """`shape` with the strides that `storage_align` asks for, where longer rows can give them."""
+    sizes = list(shape)
+    for position in reversed(range(1, len(sizes))):
+        factor, offset = nest.stage.alignments.get(nest.stage.op.axis[position - 1], (0, 0))
+        rest, longer = product(sizes[position + 1 :]), (sizes[position] + n for n in range(factor))
+        fitting = (size for size in longer if proves((size * rest - offset) % factor == 0))
+        sizes[position] = next(fitting, sizes[position])
+    return tuple(sizes)
 
 
 def _edges(nest: Nest, loops: Sequence[Axis], outer: Set[Var]) -> dict[PrimExpr, PrimExpr]:

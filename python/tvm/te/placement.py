@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from tvm.error import ScheduleError
 from tvm.ir.arith import same
 from tvm.ir.scalar import Apply, PrimExpr, applications, substitute
+from tvm.te.cooperation import Cooperation
 from tvm.te.nest import Nest, make_nest
 from tvm.te.regions import covering
 from tvm.te.schedule import Schedule
 from tvm.te.stage import Stage
 from tvm.te.tensor import Axis, Range, Scan, Tensor, inline, reads
+from tvm.tir.threads import GRID
 
 
 class Placement:
@@ -29,6 +31,7 @@ class Placement:
         self.guests: dict[tuple[Nest, Axis], list[Nest]] = defaultdict(list)
         self.hosts: dict[Nest, tuple[Nest, Axis]] = {}
         self.aliases: dict[Tensor, Tensor] = {}
+        self.cooperation = Cooperation()
         self._scans: dict[Tensor, Scan] = {}  # For the tensors that are computed in each step.
         for tensor in schedule.extern_stages:
             if isinstance(tensor, Scan):
@@ -68,6 +71,7 @@ class Placement:
             attached = self.schedule[self._scans[op]], self._scans[op].scan_axis
         nest = self._attach(stage, *attached, is_update) if attached else make_nest(stage)
         self.nests[op] = nest
+        self.cooperation.add(nest)
         if op in self.schedule.stage_map:
             body = substitute(stage.op.body, nest.values)
             self.bodies[op] = body = inline(body, self._stored, self.schedule.redefined)
@@ -100,16 +104,36 @@ class Placement:
             message = f"{op.name} is an argument, so all of it must be computed"
             raise stage.refusal("compute_at", f"{message}, but {parent.op.name} may read less")
         region: dict[Axis, Range] = {}
+        is_shared = self.cooperation.shares(stage, outer)
+        fixed = outer - self.cooperation.threads(outer) if is_shared else outer
         if is_update:
             region[stage.op.axis[0]] = Range(host.values[scope], 1)
         for position, axis in enumerate(stage.op.axis if uses and not is_update else ()):
             indices = [read.args[position] for _, read in uses]
-            if part := covering(indices, axis.length, outer):
+            if part := covering(indices, axis.length, fixed):
                 region[axis] = part
         nest = make_nest(stage, region, outer)
+        if is_shared:
+            self.cooperation.shared.add(nest)
         self.hosts[nest] = host, loop
         self.guests[host, loop].insert(0, nest)
         return nest
+
+    def is_published(self, nest: Nest) -> bool:
+        """Whether it is computed inside a reader's kernel, and into an argument."""
+        is_given = any(output in self.given for output in nest.stage.origin_op.outputs)
+        return is_given and bool(self.cooperation.among(nest.outer, *GRID))
+
+    def needs_every_thread(self, nest: Nest, loops: Iterable[Axis]) -> bool:
+        """Whether a block's threads wait for each other in a stage that is inside these loops."""
+        return bool(self.cooperation.bound) and any(
+            guest in self.cooperation.shared
+            or self.cooperation.team(guest)
+            or self.is_published(guest)
+            or self.needs_every_thread(guest, guest.loops)
+            for loop in loops
+            for guest in self.guests.get((nest, loop), ())
+        )
 
     def _is_read_in_full(self, op: Tensor) -> bool:
         """Whether a reader that is computed in full walks over every axis of `op`."""

@@ -17,6 +17,7 @@ from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
 from tvm.ir.scalar import PrimExpr, Size, Var, as_expr
 from tvm.te.tensor import Axis, Computed, Scan, Tensor, dependencies
 from tvm.tir.stmt import ForKind
+from tvm.tir.threads import GRID, ThreadAxis, require_tag
 
 if TYPE_CHECKING:
     from tvm.te.schedule import Schedule
@@ -45,24 +46,9 @@ def iteration(position: Size, lengths: Sequence[Size]) -> list[Size]:
     return [next(indices) if length != 1 else 0 for length in lengths]
 
 
-class ThreadAxis(Var):
-    """An index of a GPU's grid, such as "threadIdx.x"."""
-
-    __slots__ = ()
-
-    @property
-    def var(self) -> ThreadAxis:
-        return self
-
-    @property
-    def thread_tag(self) -> str:
-        return self.name
-
-
 def thread_axis(dom: Any = None, tag: str = "", name: str = "", span: Any = None) -> ThreadAxis:
-    if not (tag := dom if isinstance(dom, str) else tag):
-        raise ScheduleError('a thread axis needs a tag, such as "threadIdx.x"')
-    return ThreadAxis(tag, is_size=True)
+    """An index of a GPU's grid, or a virtual thread. The loops bound to it give its length."""
+    return ThreadAxis(require_tag(dom if isinstance(dom, str) else tag), is_size=True)
 
 
 class Stage:
@@ -74,6 +60,7 @@ class Stage:
         self.is_inlined = False
         self.attached: tuple[Stage, Axis] | None = None
         self.imports: list[str] = []
+        self.environment: set[Var] = set()
         self._lines: dict[object, str] = {}
         self.reset(op)
 
@@ -88,6 +75,7 @@ class Stage:
         self.relations: list[Relation] = []
         self.kinds: dict[Axis, ForKind] = {}
         self.threads: dict[Axis, ThreadAxis] = {}
+        self.alignments: dict[Axis, tuple[int, int]] = {}
         self.prefetches: list[tuple[Tensor, Axis, Size]] = []
         self.tensorized: tuple[Axis, Any] | None = None
 
@@ -240,6 +228,11 @@ class Stage:
             raise ScheduleError(f"{thread_ivar} was not made by thread_axis")
         if self.threads.get(ivar, thread_ivar) is not thread_ivar:
             raise ScheduleError(f"{ivar} is already bound to {self.threads[ivar]}")
+        tag = thread_ivar.name
+        if tag in GRID and any(t.name == tag and a is not ivar for a, t in self.threads.items()):
+            raise ScheduleError(f"{self.op.name} already has a loop that is bound to {tag}")
+        if isinstance(self.op, Scan):
+            raise ScheduleError(f"the steps of {self.op.name} have to run in order")
         self._mark(ivar, ForKind.THREAD_BINDING)
         self.threads[ivar] = thread_ivar
 
@@ -269,8 +262,11 @@ class Stage:
         for i:                        =>        m = max(x[i, :])
             for j: y[i, j] = x[i, j] - m[i]     for j: y[i, j] = x[i, j] - m
         """
-        parent.position(scope)
         self._require_movable("compute_at")
+        if scope in parent.environment:
+            self.compute_root()
+            return
+        parent.position(scope)
         # Until a stage is redefined, tensors know their inputs without the schedule.
         upstream = self.schedule.upstream if self.schedule.redefined else dependencies
         if self.origin_op not in upstream(parent.op.input_tensors):
@@ -299,14 +295,16 @@ class Stage:
             raise UnsupportedError(f"the pragma {pragma_type} is not supported")
 
     # The steps below choose among a GPU's memories and threads, or save memory. None of them
-    # changes a result, and code for a CPU is the same with them and without.
+    # changes a result.
 
     def set_scope(self, scope: str) -> None:
         self.scope = scope
 
     def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
+        """In shared memory, pad until the stride of `axis` is `offset` modulo `factor`."""
         if axis not in set(self.roots):
             raise ScheduleError(f"{axis} is not an axis of {self.op.name}")
+        self.alignments[axis] = int(factor), int(offset)
 
     def double_buffer(self) -> None:
         if self.is_output:
@@ -315,11 +313,13 @@ class Stage:
     rolling_buffer = double_buffer
 
     def env_threads(self, threads: ThreadAxis | Sequence[ThreadAxis]) -> None:
+        """Each step is still a launch of its own, so a stage computed at one of these is whole."""
         if not isinstance(self.op, Scan):
             raise ScheduleError(f"env_threads needs a te.scan, which {self.op.name} is not")
+        self.environment = {threads} if isinstance(threads, ThreadAxis) else set(threads)
 
     def set_store_predicate(self, predicate: PrimExpr) -> None:
-        """Says which of the threads that share a reduction stores it."""
+        """The threads that share a reduction all get its result, so any of them can store it."""
         if not all(isinstance(var, ThreadAxis) for var in as_expr(predicate).variables):
             raise UnsupportedError("a store predicate may only test thread axes")
 

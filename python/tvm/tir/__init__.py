@@ -16,6 +16,7 @@ from tvm.tir.op import (
     const,
     convert,
     reinterpret,
+    tvm_storage_sync,
 )
 from tvm.tir.stmt import Allocate, Buffer, ForKind, Stmt, While
 

@@ -22,11 +22,13 @@ from tvm.tir import nodes
 from tvm.tir.buffer import DeclaredBuffer, decl_buffer
 from tvm.tir.builder import Builder
 from tvm.tir.op import as_block, convert
-from tvm.tir.stmt import Allocate, Block, ForKind, If, Stmt
+from tvm.tir.stmt import Allocate, Block, For, ForKind, If, Stmt
+from tvm.tir.threads import ThreadAxis, memory_scope
 
 _KINDS = {
     **{"serial": ForKind.SERIAL, "parallel": ForKind.PARALLEL},
     **{"vectorize": ForKind.VECTORIZED, "unroll": ForKind.UNROLLED},
+    "thread_binding": ForKind.THREAD_BINDING,  # To the index that the loop is named after.
 }
 
 
@@ -55,6 +57,19 @@ class IRBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self._bound: set[Var] = set()
+        self._launches: set[Stmt] = set()  # Loops that have yet to take in the rest of their block.
+
+    def _close(self, block: list[Stmt]) -> None:
+        for position, stmt in reversed(list(enumerate(block))):
+            if stmt in self._launches:
+                assert isinstance(stmt, For)
+                block[position:] = [attrs.evolve(stmt, body=tuple(block[position + 1 :]))]
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[Stmt]]:
+        with super()._nested() as block:
+            yield block
+        self._close(block)
 
     def emit(self, *statements: Any) -> None:
         super().emit(*as_block(statements))
@@ -66,6 +81,7 @@ class IRBuilder(Builder):
     def get(self) -> Block:
         if len(self._blocks) > 1:
             raise ScheduleError("get() comes after the end of every loop and scope")
+        self._close(self.current_block)
         return self.finish()
 
     def let(self, var_name: Any, value: Any = "t", extent: Size | None = None) -> PrimExpr:  # type: ignore[override]
@@ -107,9 +123,15 @@ class IRBuilder(Builder):
         return self.if_(True)
 
     def scope_attr(self, node: Any, attr_key: str, value: Any) -> None:
-        """Attributes are hints, and a CPU needs none."""
-        if attr_key in ("thread_extent", "virtual_thread", "pragma_import_llvm"):
+        """After "thread_extent", `value` threads run the rest of the scope. Others are hints."""
+        if attr_key == "pragma_import_llvm":
             raise UnsupportedError(f'the attribute "{attr_key}" is not supported in ir_builder')
+        if attr_key in ("thread_extent", "virtual_thread"):
+            if not isinstance(node, ThreadAxis):
+                raise ScheduleError(f"{node} was not made by thread_axis")
+            self._bound.add(node)
+            self._launches.add(loop := nodes.loop(node, 0, value, ForKind.THREAD_BINDING, ()))
+            self.emit(loop)
 
     def require_known(self, shape: Sequence[Size], name: str) -> None:
         """Memory is set aside before a function starts."""
@@ -129,9 +151,9 @@ class IRBuilder(Builder):
             raise UnsupportedError(f"allocate elements, not {dtype}, and use vload and vstore")
         buffer = decl_buffer(shape, dtype, name, axis_separators=axis_separators)
         self.require_known(buffer.shape, name)
-        count = buffer.shape[0] * buffer.steps[0] if buffer.shape else 1
+        count = as_expr(simplify(buffer.shape[0] * buffer.steps[0] if buffer.shape else 1), INDEX)
         assert isinstance(buffer.data, Var)
-        self.emit(Allocate(buffer.data, buffer.dtype, as_expr(simplify(count), INDEX)))
+        self.emit(Allocate(buffer.data, buffer.dtype, count, scope=memory_scope(scope)))
         return BufferVar(self, buffer)
 
     def pointer(self, content_type: str, name: str = "ptr", scope: str = "") -> BufferVar:

@@ -88,6 +88,7 @@ _MAKERS: dict[str, tuple[Callable[..., Any], Callable[[Any], bool]]] = {
     ),
     "StringImm": (str, lambda node: isinstance(node, str)),
     "Cast": (lambda dtype, value: op.convert(value).astype(dtype), _applies("cast")),
+    "Call": (lambda dtype, name, args: op.call_intrin(dtype, name, *args), _applies("extern")),
     "Select": (op.select, _applies("select")),
     "Let": (lambda var, value, body: scalar.substitute(body, {var: value}), lambda _: False),
     "Not": (lambda a: ~op.convert(a), _applies("xor")),

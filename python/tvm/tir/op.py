@@ -30,6 +30,7 @@ from tvm.ir.scalar import (
 from tvm.runtime.dtype import wide_type
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Block, Buffer, Evaluate, Stmt
+from tvm.tir.threads import BARRIER
 
 
 def const(value: Any, dtype: str | None = None, span: Any = None) -> PrimExpr:
@@ -127,8 +128,17 @@ def call_llvm_intrin(dtype: str, name: str, count: Operand, *args: Operand) -> P
     return apply("intrinsic", tuple(convert(args)), element, lanes, label)
 
 
+def tvm_storage_sync(storage_scope: str) -> PrimExpr:
+    """A barrier for the threads of a block."""
+    if storage_scope not in ("shared", "shared.dyn", "warp"):
+        raise UnsupportedError(f"there is no barrier for {storage_scope!r}: start another kernel")
+    return BARRIER.value
+
+
 def call_intrin(dtype: str, func_name: str, *args: Operand, span: Any = None) -> PrimExpr:
     name = func_name.removeprefix("tir.")
+    if name == "tvm_storage_sync":
+        return tvm_storage_sync(str(args[0]))
     if name == "reinterpret":
         return reinterpret(dtype, convert(args[0]))
     if name not in FUNCTIONS:

@@ -14,6 +14,7 @@ from tvm.ir.guards import Guard, collect_guards, pass_on, require
 from tvm.ir.scalar import INDEX, Apply, Operand, PrimExpr, Size, Var, as_expr, substitute
 from tvm.ir.type import TensorType
 from tvm.te.evaluate import Reshaped
+from tvm.te.function import for_target
 from tvm.te.lower import Lowering
 from tvm.te.schedule import Schedule
 from tvm.te.tensor import Computed, Extern, Tensor, compute, dependencies, inline, replace_reads
@@ -99,7 +100,7 @@ class UserGraph:
             if not isinstance(schedule, Schedule) or not set(outputs) <= set(schedule.tensors):
                 raise DTypeError("a schedule of its outputs", repr(schedule), name)
             Lowering(inner := Builder(), schedule, buffers).run()
-            k.emit(*stmt_functor.substitute(inner.finish(), self.sizes))
+            k.emit(*stmt_functor.substitute(for_target(inner.finish(), k.target), self.sizes))
 
         kinds = [(tuple(map(self._resolved, y.shape)), y.dtype) for y in outputs]
         return Extern(*kinds[0], name, tuple(sources), write, kinds).outputs

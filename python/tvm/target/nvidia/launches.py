@@ -35,6 +35,7 @@ from tvm.ir.scalar import (
 from tvm.runtime.abi import Context, Cuda
 from tvm.runtime.cuda.module import kernel_key
 from tvm.target.nvidia.gpu import MAX_THREADS, Gpu
+from tvm.tir import stmt_functor
 from tvm.tir.builder import Builder
 from tvm.tir.lower import expand_loops
 from tvm.tir.stmt import (
@@ -55,13 +56,14 @@ from tvm.tir.stmt import (
     map_statement,
     statements,
 )
+from tvm.tir.threads import GRID, is_bound, operands
 
-GRID = tuple(f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz")
 LATCH, STEP = Var("latch", HANDLE), Var("step")
 SHARED = Buffer(apply("shared_memory", (), HANDLE), "uint8")
 WAIT = Evaluate(apply("extern", (), "int32", detail="wait_for_inputs"))
 SCRATCH_ALIGNMENT = 256
 PARALLEL_THREADS = 64
+MAX_EXTENTS = dict(zip(GRID, (2**31 - 1, 65535, 65535, MAX_THREADS, MAX_THREADS, 64), strict=True))
 # Bytes. The driver sets a thread's own memory aside for as many as the GPU can hold.
 MAX_PRIVATE, MAX_SCHEDULED_PRIVATE = 1024, 16384
 PRIVATE_SCRATCH = 256 << 20  # For all the threads of a parallel loop. It limits their number.
@@ -87,12 +89,8 @@ class DeviceFunction:
     resident_blocks: int = 0  # For each multiprocessor, at least. It limits the registers.
 
 
-def _is_bound(stmt: Stmt) -> bool:
-    return isinstance(stmt, For) and stmt.kind is ForKind.THREAD_BINDING and stmt.var.name in GRID
-
-
 def _is_spread(stmt: Stmt) -> bool:
-    return _is_bound(stmt) or (isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL)
+    return is_bound(stmt) or (isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL)
 
 
 def _suits_host(value: PrimExpr) -> bool:
@@ -122,8 +120,10 @@ class _Outliner:
     """Turns one nest into the body of a kernel."""
 
     def __init__(self, nest: Block, private_limit: int) -> None:
-        loops = [each for each in statements(nest) if isinstance(each, For) and _is_bound(each)]
-        lengths = ([loop.extent for loop in loops if loop.var.name == tag] or [1] for tag in GRID)
+        loops = [each for each in statements(nest) if isinstance(each, For) and is_bound(each)]
+        lengths = (
+            [each.extent for each in loops if each.var.name == t] or [const(1)] for t in GRID
+        )
         self.extents = {
             t: simplify(reduce(maximum, each)) for t, each in zip(GRID, lengths, strict=True)
         }
@@ -138,7 +138,7 @@ class _Outliner:
 
     def index(self, tag: str) -> PrimExpr:
         extent = self.extents[tag]
-        most = extent if isinstance(extent, int) else MAX_THREADS if "thread" in tag else 2**31 - 1
+        most = extent if isinstance(extent, int) else MAX_EXTENTS[tag]
         return apply("thread_index", (), INDEX, detail=(tag, most))
 
     def _block(self, block: Block) -> Block:
@@ -146,7 +146,7 @@ class _Outliner:
 
     def _statement(self, stmt: Stmt, is_last: bool) -> Block:
         match stmt:
-            case For(var, start, _, _, body) if _is_bound(stmt):
+            case For(var, start, _, _, body) if is_bound(stmt):
                 index, is_whole = self.index(var.name), same(stmt.extent, self.extents[var.name])
                 inner = (Let(var, start + index), *self._block(body))
                 if is_whole:
@@ -158,9 +158,9 @@ class _Outliner:
             case Allocate(var, scope="shared"):
                 if not isinstance(size := _bytes(stmt), int):
                     raise ScheduleError(f"{var.name} is in shared memory, so it needs a fixed size")
-                start = int(_aligned(self.shared_bytes, 16 if size % 1024 else 1024))
-                self.shared_bytes = start + size
-                return (Let(var, SHARED.address(start)),)
+                place = int(_aligned(self.shared_bytes, 16 if size % 1024 else 1024))
+                self.shared_bytes = place + size
+                return (Let(var, SHARED.address(place)),)
             case Allocate(var) if not proves(_bytes(stmt) <= self.private_limit) or not isinstance(
                 _bytes(stmt), int
             ):
@@ -188,13 +188,17 @@ class _Splitter(Builder):
         last = max((n for n, stmt in enumerate(block) if _needs_host(stmt)), default=-1)
         serial: list[Stmt] = []
         for position, stmt in enumerate(block):
-            operands = expressions((map_statement(stmt, lambda expr: expr, lambda _: ()),))
-            is_known = _is_copy(stmt) or all(map(_suits_host, operands))
+            is_known = _is_copy(stmt) or all(map(_suits_host, operands(stmt)))
             if position > last or (isinstance(stmt, Let) and not is_known):
                 serial += block[position:]
                 break
             if isinstance(stmt, Allocate):
                 self.emit(Let(stmt.var, self._take_scratch(_bytes(stmt))))
+            elif isinstance(stmt, Let) and stmt.value.pure and stmt.var.dtype == HANDLE:
+                # A kernel takes its pointers to be aligned, so it has to see how a view is made.
+                rest = (*serial, *block[position + 1 :])
+                self.host(stmt_functor.substitute(rest, {stmt.var: stmt.value}))
+                return
             elif isinstance(stmt, Let) and not _is_copy(stmt):
                 self.emit(stmt)
             elif is_known and _needs_host(stmt):
@@ -214,9 +218,9 @@ class _Splitter(Builder):
         match stmt:
             case Let(_, Apply("extern", args)):
                 self.call("tvm_device_copy", CONTEXT, *args)
-            case For() if _is_bound(stmt):
+            case For() if is_bound(stmt):
                 self._launch((stmt,))
-            case For(kind=ForKind.PARALLEL) if not any(map(_is_bound, statements(stmt.body))):
+            case For(kind=ForKind.PARALLEL) if not any(map(is_bound, statements(stmt.body))):
                 self._launch_parallel(stmt)
             case For():
                 self.emit(attrs.evolve(stmt, kind=ForKind.SERIAL, body=inside(stmt.body)))
@@ -243,7 +247,7 @@ class _Splitter(Builder):
     ) -> None:
         if not nest:
             return
-        is_serial = not any(map(_is_bound, statements(nest)))
+        is_serial = not any(map(is_bound, statements(nest)))
         kernel = _Outliner(nest, MAX_PRIVATE if is_serial else private_limit)
         body, extents = kernel.body, list(kernel.extents.values())
         if kernel.private_bytes != 0:
@@ -260,6 +264,11 @@ class _Splitter(Builder):
             body = (WAIT, *body)
         threads = math.prod(extents[3:]) if all(isinstance(n, int) for n in extents[3:]) else 0
         self._require_room(int(threads), kernel.shared_bytes)
+        for tag, extent in kernel.extents.items():
+            if proves(extent > MAX_EXTENTS[tag]):
+                raise ScheduleError(
+                    f"{tag} has {extent} values, and at most {MAX_EXTENTS[tag]} fit"
+                )
         nodes = (node for expr in expressions(body) for node in applications(expr))
         messages = {n.detail: Var("message", HANDLE) for n in nodes if n.op == "checked"}
         params = [var for var in free_variables(body) if var is not WORKER]

@@ -41,10 +41,11 @@ from tvm.tir.builder import Builder, Local
 from tvm.tir.ir_builder import IRBuilder
 from tvm.tir.op import FUNCTIONS
 from tvm.tir.stmt import Allocate
+from tvm.tir.threads import GRID, require_tag
 
 LOOPS = {
     **{"range": "serial", "const_range": "", "unroll": "unroll"},
-    **{"parallel": "parallel", "vectorize": "vectorize", "bind": "serial"},
+    **{"parallel": "parallel", "vectorize": "vectorize", "bind": "thread_binding"},
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
@@ -129,7 +130,7 @@ class _Interpreter:
             case ast.AugAssign(target, op, value):
                 self._assign(target, self._value(ast.BinOp(target, op, value)))
             case ast.For(ast.Name(name), ast.Call(ast.Name(kind), args), body, []) if kind in LOOPS:
-                self._loop(name, kind, list(map(self._value, args[kind == "bind" :])), body)
+                self._loop(name, kind, list(map(self._value, args)), body)
             case ast.While(test, body, []):
                 with self._at_run_time(body), self.k.while_loop(_truth(self._value(test))):
                     self._run(body)
@@ -172,13 +173,21 @@ class _Interpreter:
             for self.variables[name] in range(*(int(canonical(as_expr(n))) for n in bounds)):
                 self._run(body)
             return
+        label = name
+        if kind == "bind":
+            tag, *bounds = bounds
+            # Iterations that hand a variable on to each other have to run in order.
+            is_ordered = any(each != name and each in self.variables for each in _assigned(body))
+            label, kind = (
+                (tag, kind) if require_tag(tag) in GRID and not is_ordered else (name, "range")
+            )
         start, stop, step = [0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1][:3]
         if (step := int(step)) != 1:
             start, sign = self._kept(start), 1 if step > 0 else -1
             stop = ((stop - start) * sign + abs(step) - 1) // abs(step)
         self.variables.pop(name, None)
         first = start if step == 1 else 0
-        with self._at_run_time(body), self.k.for_range(first, stop, name, kind=LOOPS[kind]) as i:
+        with self._at_run_time(body), self.k.for_range(first, stop, label, kind=LOOPS[kind]) as i:
             self.variables[name] = i if step == 1 else start + i * step
             self._run(body)
 
@@ -315,8 +324,10 @@ class _Interpreter:
         holds = canonical((index >= 0) & (index < len(base)))
         return checked(as_expr(picked), holds, f"an index below {len(base)}", "{0}", index)
 
-    def _allocate(self, shape: Any, dtype: str = "float32", scope: str = "") -> DeclaredBuffer:
-        return self.k.allocate(dtype, as_shape(shape)).buffer
+    def _allocate(
+        self, shape: Any, dtype: str = "float32", scope: str = "global"
+    ) -> DeclaredBuffer:
+        return self.k.allocate(dtype, as_shape(shape), scope=scope).buffer
 
     def _output(self, shape: Any, dtype: str = "float32") -> DeclaredBuffer:
         buffer = decl_buffer(as_shape(shape), dtype, self.script.function.__name__)

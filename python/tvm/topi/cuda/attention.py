@@ -30,13 +30,13 @@ from tvm.ir.scalar import (
     splat,
 )
 from tvm.target.nvidia.gpu import WARP
+from tvm.target.nvidia.teams import across_lanes, combine, powers
 from tvm.te.tensor import Axis, Computed, Tensor, compute, inline, reads
 from tvm.tir.builder import Local
 from tvm.tir.stmt import Let
 from tvm.topi.cuda.epilogue import Epilogue, Spot
 from tvm.topi.cuda.kernel import Indices, Kernel, dividing, lanes_of
 from tvm.topi.cuda.problems import tensor_core_operands
-from tvm.topi.cuda.teams import across_lanes, combine, powers
 from tvm.topi.cuda.tiles import PANEL_BYTES, ByThreads, ByWarps, Product, Shape, Tile
 from tvm.topi.elementwise import broadcast_indices
 from tvm.topi.estimates import estimate
