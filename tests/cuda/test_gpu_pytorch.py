@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.jit._trace import trace
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
@@ -258,7 +259,7 @@ def test_a_model_on_a_gpu_is_imported(name, route):
     wanted = model(*inputs) if is_cnn else model(*inputs)[0]
     if route == "trace":
         infos = [(f"x{n}", (x.shape, x.dtype)) for n, x in enumerate(inputs)]
-        assert_imports(torch.jit.trace(model, inputs), inputs, wanted, infos)
+        assert_imports(trace(model, inputs), inputs, wanted, infos)
     else:
         program = torch.export.export(model, inputs)
         assert_imports(

@@ -194,11 +194,17 @@ def create_executor(
     kind: str = "debug",
     mod: IRModule | Function | None = None,
     device: Device | None = None,
-    target: str | Target = "llvm",
+    target: str | Target | None = None,
     params: Mapping[str, Any] | None = None,
 ) -> Executor:
-    """The kinds differ only in how tuples come back: as lists for graph and aot, else as ADTs."""
+    """The kinds differ only in how tuples come back: as lists for graph and aot, else as ADTs.
+
+    With no `target`, it is the active one if that suits `device`, and else the device's own.
+    """
     if kind not in KINDS:
         raise ValueError(f'unknown executor "{kind}"; the kinds are: {", ".join(KINDS)}')
     mod = IRModule.from_expr(mod) if isinstance(mod, Function) else mod or IRModule()
-    return Executor(kind, mod, device or device_of(Target(target)), target, params)
+    machine = Target.resolve(target)
+    if device and not target and device.device_type != device_of(machine).device_type:
+        machine = Target("llvm" if machine.is_gpu else "cuda")
+    return Executor(kind, mod, device or device_of(machine), machine, params)

@@ -41,8 +41,10 @@ def tuple_object(fields: Iterable[Any] = ()) -> ADT:
     return ADT(0, fields)
 
 
-def _tensor(value: Any, where: str) -> np.ndarray:
+def _tensor(value: Any, where: str) -> np.ndarray | NDArray:
     """A Python number is taken to have 32 bits."""
+    if isinstance(value, NDArray):
+        return value
     if (source := as_numpy(value)).dtype.kind in "OSU":
         raise InputError(f"{where} holds a {type(value).__name__}, which is no tensor or ADT")
     narrow = {int: "int32", float: "float32"}.get(type(value))
@@ -54,11 +56,13 @@ def packed(value: Any, contents: Contents, where: str, depth: int = 0) -> Any:
     if depth == len(contents.containers):
         if value is None:
             raise InputError(f"{where} has None in place of a tensor")
-        source = as_numpy(value)
+        source = value if isinstance(value, NDArray) else NDArray(np.asarray(value))
         info = TensorInfo("", contents.dtype, contents.shape or ())
         if contents.shape is not None and not info.accepts(source.shape):
-            raise ShapeError(str(info), str(TensorInfo("", source.dtype.name, source.shape)), where)
-        return NDArray(np.asarray(convert(source, contents.dtype, where), order="C"))
+            raise ShapeError(str(info), str(TensorInfo("", source.dtype, source.shape)), where)
+        if isinstance(source, DeviceArray) and source.dtype == contents.dtype:
+            return source
+        return NDArray(np.asarray(convert(as_numpy(source), contents.dtype, where), order="C"))
     result = ADT(1, ())
     if contents.containers[depth] == OPTIONAL:
         return result if value is None else ADT(0, [packed(value, contents, where, depth + 1)])

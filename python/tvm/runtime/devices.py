@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import attrs
 
 from tvm.error import DeviceError, UnsupportedError
@@ -61,7 +63,9 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     """The device with this name or number, or the one that runs this target."""
     if isinstance(dev_type, Device):
         return dev_type
-    kind = _KINDS.get(str(dev_type).strip().lower().partition(" ")[0], dev_type)
+    named = dev_type.get("kind") if isinstance(dev_type, Mapping) else dev_type
+    name = str(named).strip().lower().partition(" ")[0]
+    kind = CUDA if name.startswith("nvidia/") else _KINDS.get(name, dev_type)
     if kind not in (CPU, CUDA):
         raise UnsupportedError(f"unknown device {dev_type!r}: expected one of {', '.join(_KINDS)}")
     return Device(CPU if kind == CPU else CUDA, dev_id)

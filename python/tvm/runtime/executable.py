@@ -138,7 +138,10 @@ class Executable:
 
     @cached_property
     def library(self) -> Library:
-        return Library(self.code, [entry.symbol for entry in self.entries.values()])
+        """Threads that get here together all keep the first, since dropping one unloads it."""
+        made = Library(self.code, [entry.symbol for entry in self.entries.values()])
+        first: Library = vars(self).setdefault("library", made)
+        return first
 
     @cached_property
     def _residents(self) -> MutableMapping[Device, Resident]:
@@ -189,8 +192,9 @@ class Executable:
     lib = module = property(get_lib)
 
     def get_source(self, fmt: str = "ll") -> str:
-        """The model as "relay", "tir", "ll", "asm" or "json". A saved package keeps none."""
-        fmt = fmt or "ll"
+        """The model as "relay", "tir", "ll", "asm", "json" or "cu". A package keeps only "cu"."""
+        if (fmt := fmt or "ll") == "cu" and self.gpu_code:
+            return self.gpu_code.get_source()
         if fmt not in self.sources:
             raise KeyError(
                 f"no {fmt!r} source; this module has: {', '.join(self.sources) or 'none'}"

@@ -104,18 +104,19 @@ class DeviceArray(NDArray):
         return result
 
     def copyfrom(self, source_array: Any) -> NDArray:
-        mine, size = (self.device, self.dtype, self.shape), self.nbytes
-        source = source_array
-        is_alike = (
-            isinstance(source, NDArray) and (source.device, source.dtype, source.shape) == mine
-        )
-        source = source if is_alike else np.ascontiguousarray(self._matching(source))
-        with self.device.gpu as calls:
-            if size and not is_alike:
-                calls.cuMemcpyHtoD_v2(self.address, source.ctypes.data, size)
-            elif size and source.address != self.address:
+        source, mine, size = source_array, (self.device, self.dtype, self.shape), self.nbytes
+        if not isinstance(source, NDArray) or (source.device, source.dtype, source.shape) != mine:
+            values = np.ascontiguousarray(self._matching(source))
+            if size:
+                with self.device.gpu as calls:
+                    calls.cuMemcpyHtoD_v2(self.address, values.ctypes.data, size)
+        elif size and source.address != self.address:
+            with self.device.gpu as calls:
                 calls.cuMemcpyDtoDAsync_v2(self.address, source.address, size, None)
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self.numpy(), self.device)
 
     def same_as(self, other: object) -> bool:
         return self is other

@@ -95,7 +95,7 @@ class Port:
     def _adopt(self, address: int, capacity: int) -> None:
         block = (ctypes.c_uint8 * capacity).from_address(address)
         weakref.finalize(block, system.free, address).atexit = False
-        self._memory = np.frombuffer(block, np.uint8)
+        self._memory = np.frombuffer(memoryview(block), np.uint8)
 
     def collect(self) -> None:
         """Own the block that native code allocated, so that it lives as long as arrays on it."""

@@ -86,10 +86,12 @@ class Target:
 
     def __init__(self, target: str | Target | Mapping[str, Any], host: Any = None) -> None:
         if isinstance(target, Target):
-            vars(self).update(vars(target), **({"host": Target(host)} if host else {}))
+            vars(self).update(vars(target), **({"host": _host(host)} if host else {}))
             return
         if isinstance(target, Mapping):
             values = {k: ",".join(v) if isinstance(v, list) else v for k, v in target.items()}
+            own_host = values.pop("host", None)
+            host = host or own_host
             target = " ".join([values.pop("kind", ""), *(f"-{k}={v}" for k, v in values.items())])
         if not isinstance(target, str):
             raise TypeError(f"a target is a string or a mapping, not {type(target).__name__}")
@@ -101,7 +103,7 @@ class Target:
         self.kind, self._options, self.is_gpu = TargetKind(kind), options, kind == "cuda"
         self.keys = ["cuda", "gpu"] if self.is_gpu else ["cpu"]
         self.libs = list(filter(None, options.get("libs", "").split(",")))  # None is ever called.
-        self.host = None if host is None else Target(host)
+        self.host = None if host is None else _host(host)
         self._describe_gpu(options) if self.is_gpu else self._describe_cpu(options)
 
     def _describe_gpu(self, options: dict[str, str]) -> None:
@@ -199,6 +201,12 @@ class Target:
 
     def __repr__(self) -> str:
         return " ".join([self.kind.name, *(f"-{k}={v}" for k, v in self._options.items())])
+
+
+def _host(host: Any) -> Target:
+    if (target := Target(host)).is_gpu:
+        raise UnsupportedError(f'the host is "{target}": expected a CPU, such as "llvm"')
+    return target
 
 
 def _with_options(target: str, options: str | list[str] | None) -> Target:

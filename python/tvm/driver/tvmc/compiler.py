@@ -57,12 +57,12 @@ def compile_model(
     """
     optional = sorted({step.info.name for step in GRAPH_PASSES} - set(REQUIRED_PASSES))
     disabled = _choose(disabled_pass, optional, "disable the pass")
-    kinds = _choose(dump_code, CODE_KINDS, "dump the code as")
     package = _temporary_package() if package_path is None else TVMCPackage(package_path)
     require_destination(package.package_path)
     with concerning(None):
         machine = Target(target)
         context = PassContext(opt_level, disabled_pass=disabled, config=pass_context_configs)
+    kinds = _choose(dump_code, CODE_KINDS + ("cu",) * machine.is_gpu, "dump the code as")
     with concerning(tvmc_model.source), context:
         mod = tvmc_model.mod
         if desired_layout:

@@ -56,7 +56,7 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_compile)
     add = parser.add_argument
     add("FILE", help="the model: ONNX, PyTorch (.pt2 or TorchScript), or Relay text (.relay)")
-    add("--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" (default: this machine)')
+    add("--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" or "cuda" (default: llvm)')
     add("-o", "--output", default="module.tar", help="the package to write (default: module.tar)")
     add("-O", "--opt-level", type=int, choices=range(4), default=3, help="(default: 3)")
     add(
@@ -68,7 +68,7 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
         help='such as "a:[1,3,224,224] b:[?,10]" (default: as in the model)',
     )
     add("--model-format", metavar="FORMAT", help="onnx, pytorch or relay, whatever the suffix says")
-    add("--dump-code", metavar="KINDS", help="any of relay,tir,ll,asm; writes OUTPUT.KIND")
+    add("--dump-code", metavar="KINDS", help="any of relay,tir,ll,asm,cu; writes OUTPUT.KIND")
     add("--disabled-pass", metavar="PASSES", help="passes to skip, separated by commas")
     add("--desired-layout", metavar="LAYOUT", help="convert the convolutions to it first")
     add("--mixed-precision", action="store_true", help="run products in float16")
@@ -103,7 +103,7 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_run)
     add = parser.add_argument
     add("PATH", help="a package that `tvmc compile` wrote")
-    add("--device", default="cpu", help="(default: cpu)")
+    add("--device", help="cpu or cuda (default: the kind that the package was built for)")
     add("-i", "--inputs", help="an .npz file with an array for each input's name")
     add("-o", "--outputs", help="the .npz file to write output_0, output_1, ... to")
     add(

@@ -41,7 +41,7 @@ def _filled(info: TensorInfo, mode: str) -> np.ndarray:
 
 def run_module(
     tvmc_package: TVMCPackage,
-    device: str | devices.Device = "cpu",
+    device: str | devices.Device | None = None,
     *,
     inputs: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     fill_mode: str | None = None,
@@ -59,8 +59,9 @@ def run_module(
     if fill_mode is not None and fill_mode not in FILLS:
         raise TVMCException(f'unknown fill mode "{fill_mode}"; the modes are: {", ".join(FILLS)}')
     with concerning(None):
-        place = devices.device(device)
+        wanted = None if device is None else devices.device(device)
         executable = load_module(tvmc_package.package_path)
+        place = wanted or executable.default_device
         module = executable.instantiate(place)
     if isinstance(inputs, str | os.PathLike):
         blamed, given = inputs, read_arrays(inputs)

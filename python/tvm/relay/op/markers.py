@@ -42,16 +42,13 @@ def compiler_end(data: Expr, compiler: str) -> Expr:
 def on_device(
     body: Expr, device: Any, constrain_result: bool = False, constrain_body: bool = True
 ) -> Expr:
-    """Compute `body` on a device, which has to be the CPU."""
-    _device(device).require()
+    """Asks for `body` on a device. Building ignores it: a model runs whole on its target."""
     return body
 
 
 @operator(normalize=_device_names)
 def device_copy(data: Expr, src_device: Any, dst_device: Any) -> Expr:
-    """Move a tensor between devices, which both have to be the CPU."""
-    for each in (src_device, dst_device):
-        _device(each).require()
+    """Asks for a move between devices. Building ignores it, as it does `on_device`."""
     return data
 
 

@@ -61,9 +61,7 @@ class DeviceContext(RunContext):
                 "cuMemHostAlloc", 8 * FAILURE_WORDS, driver.CU_MEMHOSTALLOC_DEVICEMAP
             )
         weakref.finalize(self, self._end, gpu, self._event, report).atexit = False
-        self._failure = np.frombuffer(
-            (ctypes.c_int64 * FAILURE_WORDS).from_address(report), np.int64
-        )
+        self._failure = np.asarray((ctypes.c_int64 * FAILURE_WORDS).from_address(report))
         self._failure[:] = 0
         self._latch = array(np.array([0, report]), device)
         words[Cuda.POOL], words[Cuda.EVENT] = gpu.pool, self._event
@@ -104,14 +102,16 @@ class DeviceContext(RunContext):
             return status
         with self._gpu as calls:
             if not recording.graph:
-                queue = partial(super().run, entry, frame, address)
-                if status := self._capture(calls, recording, queue):
-                    return status
+                # Another thread spoils a capture if it waits for the whole GPU meanwhile.
+                with contextlib.suppress(DeviceError):
+                    self._capture(calls, recording, partial(super().run, entry, frame, address))
+                if not recording.graph:
+                    return self.run(entry, frame, address)
             frame[:], self._recordings[key] = recording.frame, recording
             calls.cuGraphLaunch(recording.graph, None)
             return self._checked(calls, recording.checks)
 
-    def _capture(self, calls: driver.Driver, recording: _Recording, run: Callable[[], int]) -> int:
+    def _capture(self, calls: driver.Driver, recording: _Recording, run: Callable[[], int]) -> None:
         """The default stream cannot be captured, but the graph can be launched on it."""
         with contextlib.ExitStack() as cleanup:
             stream = calls.make("cuStreamCreate", driver.CU_STREAM_NON_BLOCKING)
@@ -127,7 +127,6 @@ class DeviceContext(RunContext):
             cleanup.callback(calls.cuGraphDestroy, graph)
             if not status:
                 recording.graph = calls.make("cuGraphInstantiateWithFlags", graph, 0)
-            return status
 
     def _checked(self, calls: driver.Driver, checks: int) -> int:
         if checks:

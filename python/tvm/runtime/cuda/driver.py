@@ -63,6 +63,7 @@ SIGNATURES: dict[str, Sequence[Any]] = {
 
 CUDA_ERROR_OUT_OF_MEMORY = 2
 CUDA_ERROR_NO_DEVICE = 100
+CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222
 CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
@@ -114,6 +115,9 @@ class Driver:
             return DeviceError("the NVIDIA driver finds no GPU")
         if status == CUDA_ERROR_OUT_OF_MEMORY:
             return DeviceError(f"the GPU is out of memory ({doing})")
+        if status == CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+            advice = 'update it, or build for this GPU with a target such as "cuda -arch=sm_80"'
+            return DeviceError(f"the NVIDIA driver is too old for the model's PTX: {advice}")
         name, meaning = c_char_p(b"an unknown error"), c_char_p(b"")
         self.cuGetErrorName(status, byref(name))
         self.cuGetErrorString(status, byref(meaning))
@@ -166,7 +170,8 @@ class Gpu:
     def __enter__(self) -> Driver:
         if not self._context:
             with self._lock:
-                self._context or self._start()
+                if not self._context:
+                    self._start()
         self.driver.cuCtxPushCurrent_v2(self._context)
         return self.driver
 

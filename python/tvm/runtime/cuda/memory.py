@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 
 from tvm.error import DeviceError
-from tvm.runtime.cuda.driver import Gpu, address
+from tvm.runtime.cuda.driver import CUDA_ERROR_OUT_OF_MEMORY, Gpu, address
 
 VECTOR_BYTES = 16  # Kernels take the address of a tensor to be a multiple of this.
+MAX_BYTES = 1 << 48  # A far larger size would wrap around on its way to the driver.
 
 
 class Block:
@@ -22,7 +23,8 @@ class Block:
     def _allocate(self) -> int:
         with self.gpu as calls:
             try:
-                size = max(self.size, VECTOR_BYTES)
+                if (size := max(self.size, VECTOR_BYTES)) > MAX_BYTES:
+                    raise calls.error(CUDA_ERROR_OUT_OF_MEMORY, "no GPU has that much")
                 return calls.make(
                     "cuMemAllocFromPoolAsync", size, self.gpu.pool, None, kind=address
                 )

@@ -13,7 +13,7 @@ from tvm.runtime.cuda.memory import VECTOR_BYTES, Block
 from tvm.runtime.devices import Device
 from tvm.runtime.executable import TensorInfo
 from tvm.runtime.ndarray import DeviceArray, NDArray
-from tvm.runtime.port import Port
+from tvm.runtime.port import MAX_COPIED_BYTES, Port
 
 
 class DevicePort(Port):
@@ -63,8 +63,13 @@ class DevicePort(Port):
         self._block = Block(self.device.gpu, capacity, address)
 
     def take(self) -> Any:
-        """The next run gets its memory now, so that it has nothing to do but launch."""
+        """A copy leaves the next run the same addresses, and so the same graph to replay.
+
+        Otherwise that run gets its memory now, so that it has nothing to do but launch.
+        """
         assert self._block
+        if self.array.nbytes <= max(MAX_COPIED_BYTES, self._block.size // 2):
+            return self.array.copyto(self.device)
         array, self._block = self.array, Block(self.device.gpu, self._block.size)
         self.words[Slot.DATA] = self._address = self._block.start
         self.array = None

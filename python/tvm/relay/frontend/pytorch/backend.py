@@ -128,7 +128,7 @@ class CompiledGraph:
                 raise UnsupportedError("changing the shape of an input in place is not supported")
             plan = _Results(dispatcher, inputs, results)
             self.writes = {
-                n: plan.computed(inputs[n].expr)
+                n: plan.computed(inputs[n].expr, fakes[n])
                 for n, (_, expr) in given.items()
                 if inputs[n].expr is not expr
             }

@@ -108,7 +108,7 @@ class GpuCall:
                 return self._readable(value.item(), dtype)
             value = value.to(self._device)
         if value.is_contiguous() and not (value.is_neg() or value.data_ptr() % VECTOR_BYTES):
-            return value  # type: ignore[no-any-return]
+            return value
         return torch.empty(value.shape, dtype=dtype, device=self._device).copy_(value)
 
     def __call__(self, inputs: Sequence[Any]) -> list[torch.Tensor]:

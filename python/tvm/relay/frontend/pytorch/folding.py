@@ -82,9 +82,8 @@ def _places(tensors: Iterable[torch.Tensor]) -> list[int]:
 
 
 def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.device == b.device and torch.equal(
-        *(x.detach().reshape(-1).view(torch.uint8) for x in (a, b))
-    )
+    bits = (x.detach().reshape(-1).view(torch.uint8) for x in (a, b))
+    return bool(a.device == b.device and torch.equal(*bits))
 
 
 @attrs.define
