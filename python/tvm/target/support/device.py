@@ -90,9 +90,9 @@ def tvm_device_write(k: Builder, destination: Var, source: Var, size: Var) -> No
 def tvm_device_read(k: Builder, destination: Var, source: Var, size: Var) -> None:
     """This waits for all the kernels so far. If one has failed, so has the run."""
     _count(k, Cuda.EFFECTS)
-    with k.if_(_try(k, "cuMemcpyDtoH_v2", [destination, source, size], "reading a value")):
-        with k.if_(context[Context.ERROR] == 0):
-            k.store(context, Context.ERROR, words_at(k, context[Cuda.FAILURE])[0])
+    _try(k, "cuMemcpyDtoH_v2", [destination, source, size], "reading a value")
+    with k.if_(context[Context.ERROR] == 0):
+        k.store(context, Context.ERROR, words_at(k, context[Cuda.FAILURE])[0])
 
 
 @native("context", INDEX, HANDLE, HANDLE, "int32")
