@@ -31,6 +31,7 @@ from tvm.ir.scalar import (
     substitute,
 )
 from tvm.target.nvidia.gpu import WARP
+from tvm.target.nvidia.teams import combine
 from tvm.te import tensor as te
 from tvm.te.lower import Lowering
 from tvm.te.schedule import Schedule
@@ -38,7 +39,6 @@ from tvm.te.tensor import Axis, Computed, Extern, Scan, Tensor, compute, inline,
 from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.generic import is_costly
 from tvm.topi.cuda.kernel import Kernel, dividing, lanes_of, widened
-from tvm.topi.cuda.teams import combine
 from tvm.topi.estimates import estimate
 
 THREADS, MAX_TEAM = 128, 1024
