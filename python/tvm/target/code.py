@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import attrs
@@ -71,9 +71,7 @@ class CodeGenerator:
         if kernels and name not in self._images:
             shared = {each.name.replace(UNNAMED, name): each.shared_bytes for each in kernels}
             source = source.replace(f" {UNNAMED}_", f" {name}_")
-            self._images[name] = self._threads.submit(
-                lambda: Image(source, nvrtc.compile_source(source, gpu.architecture), shared)
-            )
+            self._images[name] = self._threads.submit(_image, source, gpu.architecture, shared)
         return name
 
     def machine_code(self) -> MachineCode:
@@ -90,6 +88,11 @@ class CodeGenerator:
             "ll": lambda: "\n".join(texts),
             "asm": lambda: "\n".join(assembly(text, processor) for text in texts),
         }
+
+
+def _image(source: str, architecture: str, kernels: Mapping[str, int]) -> Image:
+    source = nvrtc.without_spills(source, architecture)
+    return Image(source, nvrtc.compile_source(source, architecture), kernels)
 
 
 def _symbol(label: str, code: str) -> str:

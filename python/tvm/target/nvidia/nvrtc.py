@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import importlib
-from functools import cache
+import re
+from functools import cache, lru_cache
 from typing import Any
 
 from tvm.error import TVMError, UnsupportedError
 from tvm.target import cache as disk_cache
 
-OPTIONS = ("--std=c++17", "--ptxas-options=--verbose", "--diag-suppress=177,550")
+OPTIONS = ("--std=c++17", "--ptxas-options=--verbose", "--diag-suppress=177,186,550")
 
 
 @cache
@@ -44,6 +45,32 @@ def run_compiler(source: str, architecture: str) -> tuple[bytes, str]:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+@lru_cache(16)
+def _compiled(source: str, architecture: str) -> tuple[bytes, bytes]:
+    def build() -> bytes:
+        image, log = run_compiler(source, architecture)
+        return b"%b\0%b" % (log.encode(), image)
+
+    entry = disk_cache.fetch(f"{_library()[1]} {architecture} {OPTIONS}\n{source}", build)
+    log, _, image = entry.partition(b"\0")
+    return log, image
+
+
 def compile_source(source: str, architecture: str) -> bytes:
-    key = f"{_library()[1]} {architecture} {OPTIONS}\n{source}"
-    return disk_cache.fetch(key, lambda: run_compiler(source, architecture)[0])
+    return _compiled(source, architecture)[1]
+
+
+def spilling_kernels(source: str, architecture: str) -> list[str]:
+    """Those that have run out of registers. For PTX, that is not known yet."""
+    log = _compiled(source, architecture)[0].decode()
+    return re.findall(r"properties for (\w+)\n.* [1-9]\d* bytes spill stores", log)
+
+
+def without_spills(source: str, architecture: str) -> str:
+    """A kernel that spills asks for fewer blocks at a time, each of which has more registers."""
+    for name in spilling_kernels(source, architecture):
+        bounds = re.search(rf"(__launch_bounds__\(\d+, )(\d+)(\).* {name}\()", source)
+        if bounds and int(bounds[2]) > 1:
+            fewer = f"{bounds[1]}{int(bounds[2]) - 1}{bounds[3]}"
+            return without_spills(source.replace(bounds[0], fewer), architecture)
+    return source

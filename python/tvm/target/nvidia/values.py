@@ -207,6 +207,10 @@ class ValueWriter:
         types = [each.dtype for each in (node, *node.args)]
         if node.op in (*narrow.MOVES, "lanes", "shuffle") or LACKING.isdisjoint(types):
             return None
+        match node:  # Rounding keeps the order of numbers, so it can come last.
+            case Apply("min" | "max", (Apply("cast", (x,)), Const(bound))) if x.dtype == "float32":
+                if node.dtype in HALVES:
+                    return cast(binary(node.op, x, bound), node.dtype)
         match node.op, *types[:2]:
             case "cast", "float32", "float16":
                 return f"float16_to_float({bare(self.value(node.args[0]))})"

@@ -27,6 +27,7 @@ from tvm.topi.cuda.kernel import Indices, Kernel, widened
 from tvm.topi.kernel import Path
 
 FETCHED_BYTES = 192  # That a thread reads at once, for the vectors that it is about to finish.
+MANY_TOTALS = 96  # They leave fewer registers for that.
 
 
 @attrs.frozen
@@ -75,9 +76,10 @@ class Epilogue:
         """
         k, fetched, room = self.k, set[PrimExpr](), 0
         stores = [self._statement(indices, value, spot.mask) for indices, value, spot in vectors]
-        ahead = 0
+        ahead, held = 0, sum(value.lanes for _, value, _ in vectors)
+        budget = FETCHED_BYTES // (2 if held > MANY_TOTALS else 1)
         for position, (store, (*_, spot)) in enumerate(zip(stores, vectors, strict=True)):
-            room = FETCHED_BYTES if ahead == position else 0
+            room = budget if ahead == position else 0
             while room > 0 and ahead < len(stores):
                 if stores[ahead].mask is None:
                     loads = {*k.tensor_loads([stores[ahead].value])} - fetched

@@ -246,7 +246,7 @@ class _ByThreads(_Writer):
                     simplify(substitute(as_expr(x), place)) for x in (axis.start, axis.length)
                 )
                 rest = product(each.length for each in source.reduce_axis[n:])
-                if isinstance(rest, int) and rest <= MAX_UNROLLED and isinstance(start, int):
+                if isinstance(rest, int) and 0 < rest <= MAX_UNROLLED and isinstance(start, int):
                     unrolled[axis] = range(start, start + int(length))
                 else:
                     unrolling = 8 if n == len(source.reduce_axis) - 1 and not is_costly(term) else 1
