@@ -1,8 +1,9 @@
 # Each target sets up what it needs in .venv. Stamp files there record what is installed.
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_SUITES := control_flow data_types operators qnn random_graphs random_programs run_time_values
 
-.PHONY: test test-install conformance pytorch-operators pytorch-models demo bench bench-pytorch
+.PHONY: test test-install conformance pytorch-operators pytorch-models test-cuda demo bench bench-pytorch bench-gpu
 .NOTPARALLEL:
 
 test: .venv/test.installed
@@ -27,6 +28,10 @@ pytorch-operators: .venv/test.installed
 pytorch-models: .venv/test.installed
 	$(BIN)/python tests/pytorch_import/model_list.py
 
+# The operator tables and programs on a GPU, real or emulated. `make test` runs a sample of them.
+test-cuda: .venv/test.installed
+	$(BIN)/pytest -n 2 --cuda tests/onnx_import $(patsubst %,tests/relay/test_%.py,$(GPU_SUITES))
+
 demo: .venv/demo.installed
 	$(BIN)/python examples/sentence_similarity.py
 
@@ -35,6 +40,9 @@ bench: .venv/bench.installed
 
 bench-pytorch: .venv/bench.installed
 	$(BIN)/python benchmarks/pytorch.py
+
+bench-gpu: .venv/test.installed
+	PYTHON=$(BIN)/python benchmarks/gpu.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from graph_helpers import active_device
 from onnx import parser
 from onnx_models import assert_close, floats, onnxruntime_results
 from torch.jit._script import script  # PyTorch 2.16 no longer has the public name.
@@ -181,7 +182,7 @@ def test_a_loop_reads_the_sequence_that_it_started_empty():
 
 def test_a_long_sequence_is_returned_from_a_saved_model(tmp_path):
     executable(model(APPENDING)).mod.export_library(tmp_path / "m.tar")
-    vm = VirtualMachine(tvm.runtime.load_module(tmp_path / "m.tar"), tvm.cpu())
+    vm = VirtualMachine(tvm.runtime.load_module(tmp_path / "m.tar"), active_device())
     items = vm.run(5000, np.float32([1, 2]))
     assert [item.numpy()[1] for item in items] == list(range(2, 10002, 2))
     assert vm.run(0, floats(2)) == []

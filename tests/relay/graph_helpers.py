@@ -19,6 +19,10 @@ def module(expr):
     return tvm.IRModule.from_expr(expr)
 
 
+def active_device():
+    return tvm.device(tvm.target.Target.resolve(None))
+
+
 def instance(expr, opt_level=3, params=None):
     """For the active target."""
     with tvm.transform.PassContext(opt_level=opt_level):

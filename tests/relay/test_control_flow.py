@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from graph_helpers import active_device
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tvm
@@ -26,7 +27,7 @@ def matrix(name="x", shape=None):
 
 def machine(program):
     """Every run must give back each object that it made."""
-    vm = VirtualMachine(relay.vm.compile(program), tvm.cpu())
+    vm = VirtualMachine(relay.vm.compile(program), active_device())
 
     def run(*args):
         result = vm.run(*args)
@@ -115,7 +116,7 @@ def test_mutual_tail_calls_take_no_stack():
     for name, other, answer in ((even, odd, True), (odd, even, False)):
         mod[name] = Function([n := integer()], If(is_zero(n), const(answer), other(n - const(1))))
     mod["main"] = Function([n := integer()], even(n))
-    vm = VirtualMachine(relay.vm.compile(mod), tvm.cpu())
+    vm = VirtualMachine(relay.vm.compile(mod), active_device())
     assert not vm.run(300_001).numpy()
     assert vm.invoke("odd", 300_001).numpy()
     assert vm._context.words[Context.STACK + 1] <= 4096
@@ -141,7 +142,7 @@ def test_views_in_a_loop_copy_nothing_and_keep_no_chain():
         return If(is_zero(n), x, f(n - const(1), relay.reshape(x, (-1, 2))))
 
     executable = relay.vm.compile(recursive(turn, integer(), matrix()))
-    vm = VirtualMachine(executable, tvm.cpu())
+    vm = VirtualMachine(executable, active_device())
     assert_array_equal(vm.run(10_000, DATA).numpy(), DATA.reshape(3, 2))
     assert "reshape" not in "".join(executable.primitive_ops)
     assert vm._context.words[Context.HEAP_BYTES] <= 4096
@@ -199,7 +200,7 @@ def test_a_cycle_through_a_reference_is_freed_by_the_next_run():
     factorial = Function([k], If(is_zero(k), const(1), k * relay.RefRead(cell)(k - const(1))))
     body = Let(relay.Var("_"), relay.RefWrite(cell, factorial), relay.RefRead(cell)(n))
     program = Function([n], Let(cell, relay.RefCreate(Function([m], m)), body))
-    vm = VirtualMachine(relay.vm.compile(program), tvm.cpu())
+    vm = VirtualMachine(relay.vm.compile(program), active_device())
     sizes = {
         (vm.run(5).numpy().item(), int(vm._context.words[Context.HEAP_BYTES])) for _ in range(5)
     }

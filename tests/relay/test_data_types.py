@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from graph_helpers import active_device
 
 import tvm
 from tvm import relay
@@ -115,7 +116,7 @@ def test_lists_of_tensors_of_different_sizes_come_in_and_go_out():
     mod = Prelude().mod
     mod["main"] = Function([xs], P.map(lambda_(lambda x: relay.concatenate([x, -x], 0)), xs))
     executable = relay.vm.compile(mod)
-    vm, empty = VirtualMachine(executable, tvm.cpu()), ADT(P.nil.tag, [])
+    vm, empty = VirtualMachine(executable, active_device()), ADT(P.nil.tag, [])
     a, b = np.float32([1, 2]), np.float32([])
     result = vm.run(ADT(P.cons.tag, [a, ADT(P.cons.tag, [b, empty])]))
     assert [plain(result[0]), plain(result[1][0]), len(result[1][1])] == [[1, 2, -1, -2], [], 0]
@@ -131,7 +132,7 @@ def test_lists_of_tensors_of_different_sizes_come_in_and_go_out():
         vm.run(a)
     assert vm.run(empty).tag == P.nil.tag
     with pytest.raises(UnsupportedError, match="VirtualMachine"):
-        executable.mod["default"](tvm.cpu())
+        executable.mod["default"](active_device())
 
 
 def test_nested_patterns_take_the_first_that_fits():

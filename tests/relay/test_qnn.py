@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from graph_helpers import active_device
 
 import tvm
 from tvm import relay
@@ -26,7 +27,7 @@ def run(build, inputs, *constants, dynamic=False, **attributes):
     names = [f"x{n}" for n in range(len(inputs))]
     params = map(lambda n, s, x: relay.var(n, shape=s, dtype=x.dtype.name), names, shapes, inputs)
     result = build(*params, *map(relay.const, constants), **attributes)
-    module = relay.build(tvm.IRModule.from_expr(result))["default"](tvm.cpu())
+    module = relay.build(tvm.IRModule.from_expr(result))["default"](active_device())
     module.run(**dict(zip(names, inputs, strict=True)))
     return module.get_output(0).numpy()
 

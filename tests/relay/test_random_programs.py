@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from graph_helpers import active_device
 from random_programs import Writer, interpret
 
 import tvm
@@ -49,7 +50,7 @@ def test_random_program(seed, depth):
     with tvm.transform.PassContext(opt_level=seed % 4):
         passes = random.Random(seed).sample(PASSES, seed % 3 * 2)
         optimized = transform.Sequential([make() for make in passes])(mod)
-        vm = VirtualMachine(relay.build(optimized), tvm.cpu())
+        vm = VirtualMachine(relay.build(optimized), active_device())
     for number, vector in INPUTS:
         args = np.int32(number), np.int32(vector)
         assert actual(vm, *args) == (values := expected(mod, *args))

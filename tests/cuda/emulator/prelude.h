@@ -8,6 +8,8 @@
 __forceinline__ float float16_to_float(uint16 x) { return emulator::from_float16(x); }
 __forceinline__ uint16 float_to_float16(float x) { return emulator::to_float16(x); }
 __forceinline__ uint16 float_to_bfloat16(float x) { return emulator::to_bfloat16(x); }
+__forceinline__ float quick_reciprocal(float x) { return fabsf(x) > 0x1p126f ? 0 / x : 1 / x; }
+__forceinline__ float quick_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 __forceinline__ uint32 round_to_tf32(uint32 x) { return emulator::to_tf32(x); }
 __forceinline__ void wait_for_inputs() { emulator::await_earlier_kernel(); }
 __forceinline__ void cluster_sync(CALLER_LINE) { emulator::sync_cluster(line); }

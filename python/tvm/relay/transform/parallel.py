@@ -32,7 +32,9 @@ def _side_by_side(data: Expr, calls: Sequence[Call], biases: Sequence[Expr] = ()
     in_weight, in_result = _wide_axes(first := calls[0])
     cuts = [0, *itertools.accumulate(call.args[1].shape[in_weight] for call in calls)]
     weights = op.concatenate([call.args[1] for call in calls], in_weight)
-    whole = first.with_attrs([data, weights], **{k: cuts[-1] for k in _WIDTHS if k in first.attrs})
+    whole: Expr = first.with_attrs(
+        [data, weights], **{k: cuts[-1] for k in _WIDTHS if k in first.attrs}
+    )
     whole = whole + op.concatenate(biases, 0) if biases else whole
     bounds = itertools.pairwise(cuts)
     return [op.strided_slice(whole, [start], [end], [1], [in_result]) for start, end in bounds]
@@ -106,8 +108,8 @@ def _merge_projections(body: Expr) -> Expr:
         if family := firsts.get(node):
             calls, biases = [found[x][0] for x in family], [b for x in family for b in found[x][1]]
             with spanning(calls[0].span):
-                parts = _side_by_side(done[calls[0].args[0]], calls, biases)
-            done.update(zip(family, parts, strict=True))
+                slices = _side_by_side(done[calls[0].args[0]], calls, biases)
+            done.update(zip(family, slices, strict=True))
         elif node not in done:
             done[node] = rebuilt(node, done)
     return done[body]

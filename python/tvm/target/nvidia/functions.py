@@ -9,7 +9,7 @@ from tvm.target.nvidia.gpu import Gpu
 from tvm.target.nvidia.lanes import lane
 from tvm.target.nvidia.launches import DeviceFunction
 from tvm.target.nvidia.prelude import with_prelude
-from tvm.target.nvidia.values import ValueWriter, bare, c_type, stored_type
+from tvm.target.nvidia.values import HALVES, ValueWriter, bare, c_type, stored_type
 from tvm.tir.stmt import (
     Allocate,
     Block,
@@ -25,11 +25,9 @@ from tvm.tir.stmt import (
     statements,
 )
 
-Uses = tuple[dict[PrimExpr, str], set[PrimExpr]]
 
-
-def _pointer_uses(body: Block) -> Uses:
-    """The first type that each pointer is used with, and the pointers that may be written through."""
+def _pointer_uses(body: Block) -> tuple[dict[PrimExpr, str], set[PrimExpr]]:
+    """The first type that each pointer is used with, and those that may be written through."""
     types: dict[PrimExpr, str] = {}
     written: set[PrimExpr] = set()
     for node in {each: None for expr in expressions(body) for each in applications(expr)}:
@@ -48,9 +46,12 @@ def _pointer_uses(body: Block) -> Uses:
 class _FunctionWriter(ValueWriter):
     def __init__(self, function: DeviceFunction, version: int, distinct_buffers: bool) -> None:
         self.types, written = _pointer_uses(function.body)
+        stored = {stmt.pointer for stmt in statements(function.body) if isinstance(stmt, Store)}
         unchanging = {p for p in function.params if distinct_buffers and p not in written}
         super().__init__(version, unchanging, function.messages)
         self.function = function
+        results = {self.types.get(param) for param in function.params if param in stored}
+        self.is_coarse = bool(results) and results <= {*HALVES}
 
     def _declared_type(self, var: Var) -> str:
         if var.dtype != HANDLE or var not in self.types:

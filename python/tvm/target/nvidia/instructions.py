@@ -30,7 +30,7 @@ def _registers(first: int, count: int) -> str:
     return f"{{{', '.join(f'%{n}' for n in range(first, first + count))}}}"
 
 
-def _conversion(name: str, source: str, result: str, instruction: str) -> str:
+def _unary(name: str, source: str, result: str, instruction: str) -> str:
     to, of = ("f" if kind == "float" else "h" for kind in (result, source))
     convert = f'asm("{instruction} %0, %1;" : "={to}"(y) : "{of}"(x));'
     return _function(f"{result} {name}({source} x)", f"{result} y;", convert, "return y;")
@@ -96,12 +96,15 @@ def _fixed(version: int) -> Iterator[tuple[str, str]]:
         return name, f"template <int pending> {_function(f'void {name}()', *lines)}"
 
     yield SHARED_MEMORY, f"extern __shared__ __align__(1024) uint8 {SHARED_MEMORY}[];"
-    for conversion in (
+    for unary in (
         ("float16_to_float", "uint16", "float", "cvt.f32.f16"),
         ("float_to_float16", "float", "uint16", "cvt.rn.f16.f32"),
         ("float_to_bfloat16", "float", "uint16", "cvt.rn.bf16.f32"),
+        # Good to 2 ulp, and 0 in place of a subnormal number.
+        ("quick_reciprocal", "float", "float", "rcp.approx.ftz.f32"),
+        ("quick_exp2", "float", "float", "ex2.approx.ftz.f32"),
     ):
-        yield conversion[0], _conversion(*conversion)
+        yield unary[0], _unary(*unary)
     # The kernel before this one may still be running. Once it has ended, the next may start.
     texts = "griddepcontrol.wait;", "griddepcontrol.launch_dependents;"
     yield plain("wait_for_inputs", *texts, since=90)

@@ -69,8 +69,8 @@ def spilling_kernels(source: str, architecture: str) -> list[str]:
 def without_spills(source: str, architecture: str) -> str:
     """A kernel that spills asks for fewer blocks at a time, each of which has more registers."""
     for name in spilling_kernels(source, architecture):
-        bounds = re.search(rf"(__launch_bounds__\(\d+, )(\d+)(\).* {name}\()", source)
-        if bounds and int(bounds[2]) > 1:
-            fewer = f"{bounds[1]}{int(bounds[2]) - 1}{bounds[3]}"
+        bounds = re.search(rf"(__launch_bounds__\(\d+)(?:, (\d+))?(\).* {name}\()", source)
+        if bounds and (blocks := int(bounds[2] or 2) - 1):
+            fewer = f"{bounds[1]}, {blocks}{bounds[3]}"
             return without_spills(source.replace(bounds[0], fewer), architecture)
     return source

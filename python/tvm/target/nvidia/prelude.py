@@ -14,7 +14,8 @@ typedef long long int64; typedef unsigned long long uint64;"""
 
 HELPERS = {
     "Vector": """\
-template <class T, int lanes, int alignment> struct __align__(alignment) Vector { T at[lanes]; };""",
+template <class T, int lanes, int alignment>
+struct __align__(alignment) Vector { T at[lanes]; };""",
     "bits_as": """\
 template <class To, class From> __device__ __forceinline__ To bits_as(From x) {
   To y;

@@ -71,7 +71,8 @@ def _literal(node: Const) -> str:
     if dtype in LACKING:
         return f"{c_type(dtype)}({narrow.code_of(value, dtype):#x})"
     if is_float(dtype) and not math.isfinite(value):
-        return f"bits_as<{c_type(dtype)}>({narrow.code_of(value, dtype):#x}u{'ll' * (dtype == 'float64')})"
+        suffix = "ull" if dtype == "float64" else "u"
+        return f"bits_as<{c_type(dtype)}>({narrow.code_of(value, dtype):#x}{suffix})"
     if is_float(dtype):
         text = f"{value!r}" if dtype == "float64" else f"{float(f'{value:.9g}')!r}f"
     elif dtype in (INDEX, "int32") and abs(value) < 2**31:
@@ -90,6 +91,7 @@ class ValueWriter:
     def __init__(self, version: int, unchanging: Set[Var], messages: Mapping[Any, Var]) -> None:
         self.version, self.unchanging, self.messages = version, unchanging, messages
         self.lines: list[str] = []
+        self.is_coarse = False  # All results have 16 bits, which hide an error of a few dozen ulp.
         self.facts, self.depth = Facts(), 1
         self.known: ChainMap[PrimExpr, list[str]] = ChainMap()
         self.loaded: dict[PrimExpr, list[str]] = {}
@@ -238,16 +240,15 @@ class ValueWriter:
             return self._infix(op, *args)
         if op in ("min", "max"):  # NaN wins.
             a, b = args[::-1] if isinstance(args[0], Const) else args
-            loses = b < a if op == "min" else b > a
-            return select(
-                loses if isinstance(b, Const) and b.value == b.value else loses | (b != b), b, a
-            )  # noqa: PLR0124
-        if (op, node.dtype) == ("sigmoid", "float32"):  # Good to 2 ulp, and without a slow path.
-            return self._call("__fdividef", [const(1.0), 1 + apply("exp", (-args[0],), node.dtype)])
+            wins = b < a if op == "min" else b > a
+            is_number = isinstance(b, Const) and not math.isnan(b.value)
+            return select(wins if is_number else wins | (b != b), b, a)  # noqa: PLR0124
+        if (op, node.dtype) == ("sigmoid", "float32"):
+            return self._call("quick_reciprocal", [1 + apply("exp", (-args[0],), node.dtype)])
+        if (op, node.dtype) == ("exp", "float32") and self.is_coarse:
+            return self._call("quick_exp2", [args[0] * math.log2(math.e)])
         if op in {*FUNCTIONS, *ROUNDINGS, *_LIBRARY, "pow", "fma", "copysign"} - {"sigmoid"}:
             return self._call(_LIBRARY.get(op, op) + "f" * (node.dtype == "float32"), args)
-        if op == "fast_exp":
-            return self._call("__expf", args)
         if (simpler := vector_math.expand(node)) is None:
             raise UnsupportedError(f"a GPU has no operation {op}")
         return simpler

@@ -10,12 +10,13 @@ read there each time, which is how it broadcasts.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
 from tvm.ir.intrinsics import function, min_value, ramp, reduce_lanes
 from tvm.ir.scalar import (
     Apply,
+    Operand,
     PrimExpr,
     Size,
     Var,
@@ -53,6 +54,10 @@ def _uncast(value: PrimExpr) -> PrimExpr:
 
 def _clamped(index: Size, size: Size) -> Size:
     return simplify(minimum(index, size - 1))
+
+
+def _exp(x: PrimExpr) -> PrimExpr:
+    return function("exp", x)
 
 
 def _base(peak: PrimExpr) -> PrimExpr:
@@ -118,9 +123,7 @@ class _Attention:
             lead[operand] = broadcast_indices(operand.shape[:-2], inner, self.scores.shape[:-2])
         self.lead = lead
 
-    def chunk(
-        self, tensor: Tensor, row: Size, start: Size, exists: PrimExpr = const(True)
-    ) -> PrimExpr:
+    def chunk(self, tensor: Tensor, row: Size, start: Size, exists: Operand = True) -> PrimExpr:
         """Of a query, a key or a value. Beyond its end, there are zeros."""
         lanes, axis = lanes_of(self.dtype), -2 if tensor is self.keys else -1
         size, row = tensor.shape[axis], _clamped(row, tensor.shape[-3 - axis])
@@ -142,11 +145,6 @@ class _Attention:
         )
         return select(
             spot.exists if spot.mask is None else spot.mask, cast(vector, "float32"), fill
-        )
-
-    def exp(self, x: PrimExpr) -> PrimExpr:
-        return (
-            function("exp", x) if self.dtype == "float32" else lanewise("fast_exp", (x,), x.dtype)
         )
 
     def reciprocal(self, total: PrimExpr) -> PrimExpr:
@@ -229,8 +227,8 @@ class _ByTiles:
                     )
             given.epilogue.store(vectors)
 
-    def _fill(self, tile: Tile, panels: int, source: object) -> None:
-        tile.fill(self.k, self.thread, self.threads, panels, source)  # type: ignore[arg-type]
+    def _fill(self, tile: Tile, panels: int, source: Callable[[Size, Size], PrimExpr]) -> None:
+        tile.fill(self.k, self.thread, self.threads, panels, source)
 
     def _tiles(self, step: Size) -> tuple[Tile, Tile]:
         start = simplify(self.own_bytes + step % self.stages * self.stage_bytes)
@@ -310,7 +308,7 @@ class _ByTiles:
         for first, logits in self._steps(with_values=True):
             for i, row in enumerate(logits):
                 for j, (column, vector) in enumerate(zip(self.scores.columns(), row, strict=True)):
-                    share = k.let(given.exp(vector - _base(self.peaks[i].value)) * scales[i])
+                    share = k.let(_exp(vector - _base(self.peaks[i].value)) * scales[i])
                     place = self.top + self.scores.row(i), first + column
                     self._keep(
                         i,
@@ -331,8 +329,8 @@ def _advance(
     peak.set(across_lanes(k, "larger", highest, sharers))
     base = k.let(_base(peak.value))
     terms, shrink = (
-        [k.let(given.exp(vector - base)) for vector in logits],
-        k.let(given.exp(old - base)),
+        [k.let(_exp(vector - base)) for vector in logits],
+        k.let(_exp(old - base)),
     )
     total.set(sum((reduce_lanes("add", each) for each in terms), total.value * shrink))
     return terms, shrink
@@ -379,7 +377,7 @@ def _by_queries(given: _Attention) -> None:
             )
             result.set(sum(weighted, result.value * shrink))
         highest = combine(k, "larger", peak.value, thread, threads, threads, sharers)
-        shrink = k.let(given.exp(peak.value - _base(highest)))
+        shrink = k.let(_exp(peak.value - _base(highest)))
         scale = given.reciprocal(
             combine(k, "add", total.value * shrink, thread, threads, threads, sharers)
         )

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 
+import attrs
+
 from tvm.ir.arith import ceil_div, product, proves, simplify, unravel
 from tvm.ir.scalar import (
     HANDLE,
@@ -219,7 +221,7 @@ def contract(k: Kernel, epilogue: Epilogue) -> None:
                 k.redefined[anchor] = _by_rows(k, anchor, given)
             write_generic(k, epilogue.output, epilogue.out)
             return
-    problem = problem_of(k, anchor)
+    problem = attrs.evolve(problem_of(k, anchor), epilogue_work=epilogue.work)
     options = plans.choose(problem, anchor.dtype, k.gpu)
     for plan in k.cheapest(options, lambda each: each.cycles(problem, k.gpu)):
         _write(k, problem, plan, epilogue)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from tvm.ir.arith import canonical, same, simplify
-from tvm.ir.intrinsics import ramp
+from tvm.ir.intrinsics import FUNCTIONS, ramp
 from tvm.ir.scalar import (
     INDEX,
     Operand,
@@ -15,18 +15,20 @@ from tvm.ir.scalar import (
     Size,
     Var,
     all_of,
+    applications,
     apply,
     as_expr,
     itemsize,
     minimum,
 )
-from tvm.te.tensor import Computed, Tensor
+from tvm.te.tensor import Axis, Computed, Tensor
 from tvm.tir.stmt import Buffer, Store
 from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cuda.kernel import Indices, Kernel, widened
 from tvm.topi.kernel import Path
 
 FETCHED_BYTES = 192  # That a thread reads at once, for the vectors that it is about to finish.
+FUNCTION_WORK = 12
 MANY_TOTALS = 96  # They leave fewer registers for that.
 
 
@@ -58,6 +60,14 @@ class Epilogue:
     def __init__(self, k: Kernel, anchor: Computed, output: Tensor, out: Buffer) -> None:
         self.k, self.anchor, self.output, self.out = k, anchor, output, out
         self._path = Path(k, anchor, output)
+
+    @property
+    def work(self) -> int:
+        """About how many instructions each element takes."""
+        place, given = [Axis("i", size) for size in self.output.shape], Var("x", self.anchor.dtype)
+        nodes = applications(self.k.element(self.output, place, {self.anchor: given}))
+        arithmetic = (node.op for node in nodes if given in node.variables)
+        return sum(FUNCTION_WORK if op in (*FUNCTIONS, "pow", "div") else 1 for op in arithmetic)
 
     def _statement(self, indices: Indices, value: PrimExpr, mask: PrimExpr | None) -> Store:
         lane = Var("lane", extent=value.lanes)

@@ -12,7 +12,17 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, ravel, simplify, unravel
+from tvm.ir.arith import (
+    canonical,
+    ceil_div,
+    linear_in,
+    product,
+    proves,
+    ravel,
+    same,
+    simplify,
+    unravel,
+)
 from tvm.ir.base import dependency_order
 from tvm.ir.intrinsics import identity, reduce_lanes
 from tvm.ir.scalar import (
@@ -144,7 +154,7 @@ class _Group:
         return self._misfit() if any(map(self._split, self.sums)) else None
 
     def streams(self, read: Apply) -> bool:
-        """Whether neighbouring terms of a reduction are neighbours in memory, and results are not."""
+        """Whether the terms of a reduction are neighbours in memory, and its results are not."""
         source, sources = self.definition(read.detail), reads(self.sums[read])
         if not _has_fixed_range(source) or estimate(_terms(source)) < MIN_SHARED_SUM:
             return False
@@ -154,7 +164,7 @@ class _Group:
             lines = (linear_in(_position_of(each), axis) for each in sources for axis in last)
             return sum(bool(line and line[1] == 1) for line in lines)
 
-        return share(source.reduce_axis) > share(self.axes[: self.rank]) or self.rows == 1
+        return share(source.reduce_axis) > share(self.axes[: self.rank]) or same(self.rows, 1)
 
     def _split(self, read: Apply) -> bool:
         """A few long sums leave the GPU idle, so an earlier kernel adds up pieces of them."""
@@ -236,7 +246,8 @@ class _ByThreads(_Writer):
     """Each thread has a vector of results, or a strip of them."""
 
     def total(self, source: Computed, read: Apply, term: PrimExpr, lane: Var) -> PrimExpr:
-        k, op, place = self.k, str(source.combiner), dict(zip(source.axis, read.args, strict=True))
+        k, op = self.k, str(source.combiner)
+        place: dict[Var, Size] = dict(zip(source.axis, read.args, strict=True))
         lane = lane if lane in read.variables else Var("lane", extent=1)
         total = k.local(splat(identity(op, source.dtype), int(lane.extent or 1)), "total")
         with ExitStack() as loops:
@@ -252,7 +263,7 @@ class _ByThreads(_Writer):
                     unrolling = 8 if n == len(source.reduce_axis) - 1 and not is_costly(term) else 1
                     place[axis] = start + loops.enter_context(
                         k.rolled(length, unrolling, axis.name)
-                    )  # type: ignore[assignment]
+                    )
             for point in itertools.product(*unrolled.values()):
                 values = {axis: place[axis] for axis in source.reduce_axis if axis in place}
                 one = canonical(substitute(term, values | dict(zip(unrolled, point, strict=True))))
@@ -369,7 +380,7 @@ class _ByTeams(_Writer):
             with k.reading_early():
                 self.prepare(body, Var("lane", extent=1))
                 for first, lane, exists in self._shares(inner):
-                    place = dict(
+                    place: dict[Var, Size] = dict(
                         zip(group.axes[group.rank :], unravel(first + lane, inner), strict=True)
                     )
                     value = k.let(self.vector(canonical(substitute(body, place)), lane))
@@ -377,11 +388,13 @@ class _ByTeams(_Writer):
                         k.store(self.into, simplify(row * group.width + first), value)
 
 
-def _store_what_is_reused(k: Kernel, tensor: Computed) -> None:
+def _store_what_is_reused(k: Kernel, tensor: Tensor) -> None:
     """A sum may read its operands many times, so it gets costly or constant ones from memory."""
-    for stage in dependency_order(
-        [tensor], lambda t: t.input_tensors if t not in k.buffers and _is_plain(t) else ()
-    ):
+
+    def sources(stage: Tensor) -> Sequence[Tensor]:
+        return stage.input_tensors if stage not in k.buffers and _is_plain(stage) else ()
+
+    for stage in dependency_order([tensor], sources):
         if stage in k.buffers:
             continue
         if not _is_plain(stage):

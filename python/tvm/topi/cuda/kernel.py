@@ -27,8 +27,10 @@ from tvm.runtime.cuda.memory import VECTOR_BYTES
 from tvm.target.nvidia.facts import Facts
 from tvm.target.nvidia.gpu import Gpu
 from tvm.target.nvidia.launches import WAIT, launch_option
+from tvm.target.target import Target
 from tvm.te.tensor import Axis, Computed, Tensor
 from tvm.tir.stmt import Block, Evaluate, For, ForKind, Let, Store, statements
+from tvm.topi.cpu.weights import Traits
 from tvm.topi.kernel import TensorKernel
 
 Indices = Sequence[Size]
@@ -50,8 +52,9 @@ def _for_all_lanes(lane: Var, node: PrimExpr) -> PrimExpr:
     match node:
         case Apply("lt" | "le" as op, (a, b)) if a.dtype == INDEX and lane in node.variables:
             base, stride = linear_in(a - b - int(op == "le"), lane) or (0, 0)
-            lowest = base if stride == 1 else base + 1 - lane.extent  # type: ignore[operator]
-            if isinstance(stride, int) and abs(stride) == 1 and same(lowest % lane.extent, 0):  # type: ignore[operator]
+            lanes = int(lane.extent or 1)
+            lowest = base if stride == 1 else base + 1 - lanes
+            if isinstance(stride, int) and abs(stride) == 1 and same(lowest % lanes, 0):
                 return canonical(as_expr(lowest) < 0)
     return node
 
@@ -59,7 +62,7 @@ def _for_all_lanes(lane: Var, node: PrimExpr) -> PrimExpr:
 def widened(
     expr: PrimExpr, lane: Var, mask: PrimExpr | None = None, given: Mapping[PrimExpr, PrimExpr] = {}
 ) -> PrimExpr:
-    """A GPU has no masked vector loads, so conditions are made the same in all lanes if they can."""
+    """A GPU has no masked vector loads, so a condition is made one for all lanes if it can be."""
     expr = rewrite(expr, partial(_for_all_lanes, lane), lambda node: lane in node.variables)
     return TensorKernel.widened(expr, lane, mask, given)
 
@@ -92,8 +95,10 @@ class Kernel(TensorKernel):
 
     widened = staticmethod(widened)
 
-    def __init__(self, *args: object) -> None:
-        super().__init__(*args)  # type: ignore[arg-type]
+    def __init__(
+        self, target: Target, inputs: Sequence[Tensor], constants: Mapping[Tensor, Traits]
+    ) -> None:
+        super().__init__(target, inputs, constants)
         self.gpu: Gpu = self.target.gpu
         self.redefined: dict[Tensor, Computed] = {}
 
@@ -143,7 +148,7 @@ class Kernel(TensorKernel):
         return [load for load in certain_loads(exprs) if load.args[0] in memories]
 
     def fetch(self, exprs: Iterable[PrimExpr]) -> None:
-        """Start all the reads of tensors in `exprs` here, so that they are on their way together."""
+        """Start the reads of tensors in `exprs` here, so that they are on their way together."""
         self.emit(*map(Evaluate, self.tensor_loads(exprs)))
 
     def _is_ready(self, load: Apply) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from tvm.ir.arith import ceil_div, product, simplify
 from tvm.ir.scalar import Size, itemsize, maximum, minimum
 from tvm.target.nvidia.gpu import Gpu
+from tvm.topi.cuda.epilogue import FUNCTION_WORK, MANY_TOTALS
 from tvm.topi.cuda.kernel import lanes_of
 from tvm.topi.cuda.problems import Problem
 from tvm.topi.cuda.tiles import (
@@ -58,7 +59,7 @@ COPY_RATE, LATENCY = 40, 900
 
 @attrs.frozen
 class Plan:
-    """`split` blocks share each sum, `cluster` of them directly. `resident` fit a multiprocessor."""
+    """`split` blocks share a sum, `cluster` of them directly. `resident` fit a multiprocessor."""
 
     product: type[Product]
     shape: Shape
@@ -99,6 +100,8 @@ def candidates(problem: Problem, total: str, gpu: Gpu) -> Iterator[Plan]:
             registers = max(registers, 128 if kind is ByThreads or held >= 32 else 96)
             if held > (64 if kind is ByThreads else 128) or (itemsize(total) > 4 and held > 32):
                 continue
+            if held > MANY_TOTALS and problem.epilogue_work > FUNCTION_WORK:  # It would spill.
+                continue
             for split in (n for n in SPLITS if n == 1 or 2 * n <= estimate(panels)):
                 most = ceil_div(panels, split) if isinstance(panels, int) else 8
                 for stages in sorted({min(n, int(most)) for n in (2, 3, 4, 6)}):
@@ -109,18 +112,14 @@ def candidates(problem: Problem, total: str, gpu: Gpu) -> Iterator[Plan]:
                         yield attrs.evolve(plan, resident=resident)
 
 
-def _guessed(problem: Problem, guess: Guess) -> Problem:
-    sizes = {name: estimate(getattr(problem, name), guess) for name in ("rows", "columns", "depth")}
-    return attrs.evolve(problem, batch=[estimate(product(problem.batch), guess)], **sizes)
+def _best(options: Sequence[Plan], problem: Problem, gpu: Gpu, guess: Guess) -> Plan:
+    sizes = product(problem.batch), problem.rows, problem.columns, problem.depth
+    count, rows, columns, depth = (estimate(size, guess) for size in sizes)
+    guessed = attrs.evolve(problem, batch=[count], rows=rows, columns=columns, depth=depth)
+    return min(options, key=lambda plan: (plan.cycles(guessed, gpu), -plan.stages))
 
 
 def choose(problem: Problem, total: str, gpu: Gpu) -> list[Plan]:
     """The best plan or, if sizes are unknown, the best for small ones and for large ones."""
-    options, guesses = (
-        list(candidates(problem, total, gpu)),
-        [_guessed(problem, g) for g in (SMALL, LARGE)],
-    )
-    best = (
-        min(options, key=lambda plan: (plan.cycles(each, gpu), -plan.stages)) for each in guesses
-    )  # noqa: B023
-    return list(dict.fromkeys(best))
+    options = list(candidates(problem, total, gpu))
+    return list(dict.fromkeys(_best(options, problem, gpu, guess) for guess in (SMALL, LARGE)))

@@ -40,6 +40,7 @@ class Problem:
     dtypes: tuple[str, str]
     operands: str
     has_constant_b: bool
+    epilogue_work: int = 0
 
 
 def tensor_core_operands(a: str, b: str, total: str, gpu: Gpu) -> str:

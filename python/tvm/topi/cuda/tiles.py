@@ -185,13 +185,13 @@ class ByThreads(Product):
             right = k.allocate(
                 a.dtype, [lanes, self.runs] if self.by_rows else [self.runs, lanes], "b"
             )
-            for i in range(self.height):
-                k.store(left, [i, 0], a.chunk(self.row(i), chunk).vector(0, lanes))
+            for n in range(self.height):
+                k.store(left, [n, 0], a.chunk(self.row(n), chunk).vector(0, lanes))
             for run in range(self.runs):
                 if self.by_rows:
-                    step, part = run % lanes, run // lanes
-                    source = b.chunk(chunk * lanes + step, self.columns()[part] // lanes)
-                    k.store(right, [step, part * lanes], source.vector(0, lanes))
+                    part, line = divmod(run, lanes)
+                    source = b.chunk(chunk * lanes + line, self.columns()[part] // lanes)
+                    k.store(right, [line, part * lanes], source.vector(0, lanes))
                 else:
                     source = b.chunk(self.left + run * 8 + self.place()[1], chunk)
                     k.store(right, [run, 0], source.vector(0, lanes))
