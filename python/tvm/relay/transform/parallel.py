@@ -89,7 +89,7 @@ def _projection(node: Expr) -> tuple[Call, list[Expr]] | None:
         case Call("nn.dense" | "nn.matmul" | "nn.batch_matmul", (_, Constant() as weight)):
             return (node, []) if weight.ndim == 2 else None
         case Call("add", (Call() as inner, Constant() as bias)) if bias.shape == inner.shape[-1:]:
-            return (inner, [bias]) if _projection(inner) == (inner, []) else None
+            return (inner, [bias]) if inner.name != "add" and _projection(inner) else None
     return None
 
 

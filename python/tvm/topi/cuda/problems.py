@@ -91,7 +91,10 @@ def _matrices(k: Kernel, a: Tensor, b: Tensor, shape: Indices, operands: str) ->
     """When all of A meets the same matrix, its leading axes are just more rows."""
     leading = shape[:-1]
     cut = 0 if all(size == 1 for size in b.shape[:-2]) else len(leading) - 1
-    rows, columns = k.in_memory(_padded(a.shape, a.dtype, a)), k.in_memory(by_columns(b))
+    rows, columns = (
+        k.in_memory(_padded([*a.shape[:-1], b.shape[-2]], a.dtype, a)),
+        k.in_memory(by_columns(b)),
+    )
 
     def indices(batch: Indices, row: Size) -> Indices:
         return [*batch, *unravel(row, leading[cut:])]
@@ -106,7 +109,7 @@ def _matrices(k: Kernel, a: Tensor, b: Tensor, shape: Indices, operands: str) ->
         ),
         lambda i, column, r: _chunk(k, columns, [*matrix(i), column, r]),
         lambda i, row, column: [*indices(i, row), column],
-        *((a.dtype, b.dtype), operands, k.is_constant(b)),
+        *((a.dtype, b.dtype), operands, k.is_constant(columns)),
     )
 
 
@@ -142,7 +145,7 @@ def _convolution(
         data, weight, window = _unfolded(data, weight, window, shape[-2])
     taps, depth, columns = (
         weight.shape[:-2],
-        simplify(data.shape[-1] // groups),
+        simplify(weight.shape[-2] // groups) if is_transposed else weight.shape[-2],
         simplify(shape[-1] // groups),
     )
 
@@ -180,7 +183,7 @@ def _convolution(
         *([groups], product(shape[:-1]), columns, product(sums), pixels),
         lambda batch, column, r: _chunk(k, filters, [*batch, column, r]),
         lambda batch, row, column: [*unravel(row, shape[:-1]), batch[0] * columns + column],
-        *((data.dtype, weight.dtype), operands, k.is_constant(weight)),
+        *((data.dtype, weight.dtype), operands, k.is_constant(filters)),
     )
 
 
