@@ -34,7 +34,7 @@ TASKS_PER_CORE, COARSE_TASKS_PER_CORE = 6, 32
 # Tiles in a block. With fewer, rereading B costs more than reading A from beyond level 2.
 MIN_BLOCK, MAX_BLOCK = 12, 32
 LONG_SUM = 128  # Steps.
-STREAM_AHEAD = 1024  # Floats to prefetch ahead in a B that is read just once.
+STREAM_AHEAD = 4096  # Floats to prefetch ahead in a B that is read just once.
 
 
 @attrs.frozen
@@ -132,9 +132,11 @@ def _blocking(k: Kernel, problem: Problem, tiling: Tiling) -> tuple[Size, Size]:
 class Contraction:
     """Writes the tiles of a problem. `tiling` may cover just a part of its rows."""
 
-    def __init__(self, k: Kernel, problem: Problem, tiling: Tiling) -> None:
+    def __init__(
+        self, k: Kernel, problem: Problem, tiling: Tiling, packed: Buffer | None = None
+    ) -> None:
         self.k, self.problem, self.tiling = k, problem, tiling
-        self.packed = k.materialize(tiling.pack(problem.b, problem.depth_rank))
+        self.packed = packed or k.materialize(tiling.pack(problem.b, problem.depth_rank))
         self.steps = product(problem.depth)
 
     def prepare(self, block: Size, first: Size, stop: Size) -> None:

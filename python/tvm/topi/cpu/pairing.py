@@ -17,7 +17,7 @@ norm, because of an infinity for example, is multiplied plainly.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -43,7 +43,7 @@ from tvm.topi.cpu.arithmetic import (
 from tvm.topi.cpu.contraction import Contraction, Place, Problem, most_tiles, write_tasks
 from tvm.topi.cpu.epilogue import Epilogue, Rows
 from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, PLAIN, Tiling, multiply, store_totals
+from tvm.topi.cpu.tile import FLOAT_BYTES, MAX_ROWS, PLAIN, Tiling, multiply, store_totals
 from tvm.topi.cpu.weights import balance, power_of_two
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import view
@@ -159,12 +159,11 @@ def choose(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> P
     return PairedProduct(a, b, tiling, cycles)
 
 
-class _Writer(Contraction):
-    """Each thread has its own scaled copy of one block of rows, and knows which block that is."""
+class _Weights:
+    """B as it is packed, with what A's columns and the result's have to be multiplied by."""
 
     def __init__(self, k: Kernel, paired: PairedProduct) -> None:
-        self.a, tiling, balanced = paired.a, paired.tiling, balance(paired.b)
-        depth, columns = paired.b.shape
+        tiling, balanced, (depth, columns) = paired.tiling, balance(paired.b), paired.b.shape
         b = in_steps(compute(paired.b.shape, lambda r, j: balanced.matrix[r, j] * _sign(r)), 0, 2)
         pair = te.reduce_axis((0, b.shape[0] // 2))
         products = compute(
@@ -182,19 +181,21 @@ class _Writer(Contraction):
             compute([columns], lambda j: select(j % tiling.width < is_paired, -products[j], 0.0))
         )
         self.scales = by_panel(balanced.column_scales)
-        self.notes = ceil_div(depth, tiling.lanes) * tiling.lanes
-        rows = Buffer(const(0), "float32")
+        self.b = view(tiling.arithmetic.encode(b), [1, *b.shape])
+        self.packed = k.materialize(tiling.pack(self.b))
+
+
+class _Writer(Contraction):
+    """Each thread has its own scaled copy of one block of rows, and knows which block that is."""
+
+    def __init__(self, k: Kernel, a: Tensor, weights: _Weights, tiling: Tiling) -> None:
+        self.a, self.weights, group = a, weights, tiling.arithmetic.group
+        self.notes = ceil_div(a.shape[-1], tiling.lanes) * tiling.lanes
+        rows, leading = Buffer(const(0), "float32"), self.a.shape[:-1]
         problem = Problem(
-            [],
-            self.a.shape[:-1],
-            rows,
-            lambda _, r: 2 * r[0],
-            view(tiling.arithmetic.encode(b), [1, *b.shape]),
-            1,
-            0,
-            tiling.arithmetic,
+            [], leading, rows, lambda _, r: group * r[0], weights.b, 1, 0, tiling.arithmetic
         )
-        super().__init__(k, problem, tiling)
+        super().__init__(k, problem, tiling, weights.packed)
         threads, most = Buffer(CONTEXT, INDEX)[Context.THREADS], most_tiles(k, problem, tiling)
         self.copies = k.allocate(
             "float32", [threads, most * tiling.height, self.notes + tiling.lanes], "rows"
@@ -218,14 +219,36 @@ class _Writer(Contraction):
     def _copy_of(self, row: Size) -> Buffer:
         return self.k.view(self.copy, [row - self.origin, 0])
 
-    def _scale_row(self, indices: Indices, into: Buffer) -> None:
-        k, lanes, depth = self.k, self.tiling.lanes, self.a.shape[-1]
-        squares, products = (k.local(splat(const(0.0), lanes)) for _ in range(2))
-        for start, mask in k.vectors(depth, lanes):
-            factors = load(self.factors.data, start, "float32", lanes, mask)
+    def _copy_row(self, indices: Indices, into: Buffer) -> Iterator[PrimExpr]:
+        """A loop that stores each vector of the row, and gives it."""
+        k, lanes = self.k, self.tiling.lanes
+        for start, mask in k.vectors(self.a.shape[-1], lanes):
+            factors = load(self.weights.factors.data, start, "float32", lanes, mask)
             x = k.vector(self.a, [*indices, start], lanes, mask) * factors
             x = k.let(x if mask is None else select(mask, x, 0.0))
             k.store(into, start, x)
+            yield x
+
+    def _scale_row(self, indices: Indices, into: Buffer) -> None:
+        list(self._copy_row(indices, into))
+
+    def _spills(self, epilogue: Epilogue) -> bool:
+        return True
+
+    def _rows(self, batch: Indices, origin: Size, first: Size, height: int) -> list[Buffer]:
+        return [self._copy_of(self.tiling.row(self.k, first, i)) for i in range(height)]
+
+    def _results(self, totals: Buffer, place: Place, first: Size, count: Size) -> Rows:
+        plain, lanes = Rows.of(totals, self.tiling.lanes), self.tiling.lanes
+        scales = self.k.view(self.weights.scales, place.panel * self.tiling.width)
+        return attrs.evolve(plain, vector=lambda i, j: plain.vector(i, j) * scales.vector(j, lanes))
+
+
+class _PairWriter(_Writer):
+    def _scale_row(self, indices: Indices, into: Buffer) -> None:
+        k, lanes, depth = self.k, self.tiling.lanes, self.a.shape[-1]
+        squares, products = (k.local(splat(const(0.0), lanes)) for _ in range(2))
+        for x in self._copy_row(indices, into):
             partner = apply(
                 "pick", (x, x), x.dtype, lanes, tuple(lane ^ 1 for lane in range(lanes))
             )
@@ -253,22 +276,16 @@ class _Writer(Contraction):
             k.store(notes, SURPLUS, 0.0)
             k.store(self.state, HAS_PLAIN, self.state[HAS_PLAIN] | notes[IS_PLAIN].astype(INDEX))
 
-    def _spills(self, epilogue: Epilogue) -> bool:
-        return True
-
-    def _rows(self, batch: Indices, origin: Size, first: Size, height: int) -> list[Buffer]:
-        return [self._copy_of(self.tiling.row(self.k, first, i)) for i in range(height)]
-
     def _initial(self, place: Place) -> Sequence[PrimExpr]:
         lanes, width = self.tiling.lanes, self.tiling.width
         return [
-            self.k.let(self.starts.vector(place.panel * width + j, lanes))
+            self.k.let(self.weights.starts.vector(place.panel * width + j, lanes))
             for j in range(0, width, lanes)
         ]
 
     def _results(self, totals: Buffer, place: Place, first: Size, count: Size) -> Rows:
         k, tiling, lanes = self.k, self.tiling, self.tiling.lanes
-        rows, scales = self._copy_of(first), k.view(self.scales, place.panel * tiling.width)
+        rows, scales = self._copy_of(first), k.view(self.weights.scales, place.panel * tiling.width)
 
         def note(i: Size, which: int) -> PrimExpr:
             return rows[i * self.copy.shape[1] + self.notes + which]
@@ -293,4 +310,13 @@ class _Writer(Contraction):
 
 
 def contract(k: Kernel, paired: PairedProduct, epilogue: Epilogue) -> None:
-    write_tasks(_Writer(k, paired), epilogue)
+    """If a matrix turns out to have few rows, tall and plain tiles pass over B least often."""
+    weights, tiling = _Weights(k, paired), paired.tiling
+    height = min(PLAIN.most_rows(k.target.registers, tiling.vectors), MAX_ROWS)
+    tall = attrs.evolve(
+        tiling, tiles=ceil_div(tiling.rows, height), height=height, arithmetic=PLAIN
+    )
+    is_matrix = isinstance(epilogue.anchor.structure, MatrixProduct)
+    for are_few in k.cases(is_matrix and tiling.rows < MIN_ROWS):
+        kind, chosen = (_Writer, tall) if are_few else (_PairWriter, tiling)
+        write_tasks(kind(k, paired.a, weights, chosen), epilogue)

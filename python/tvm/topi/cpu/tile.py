@@ -172,11 +172,14 @@ class Prefetch:
         return Prefetch(k.view(upcoming, tile * steps * rate), rate)
 
     def issue(self, k: Builder, first_step: Size, steps: int, width: int) -> None:
-        """A rate that is not known gets enough instructions for half of the panel."""
-        length = LINE * FLOAT_BYTES // itemsize(self.start.dtype)
-        lines = -(-steps * (self.rate if isinstance(self.rate, int) else width // 2) // length)
-        for line in range(lines):
-            k.prefetch(self.start, simplify(first_step * self.rate + line * length))
+        """A rate that is not known covers half of the panel, or all of it for a lone tile."""
+        length, done = LINE * FLOAT_BYTES // itemsize(self.start.dtype), 0
+        for most in [self.rate] if isinstance(self.rate, int) else [width // 2, width]:
+            lines = -(-steps * most // length)
+            with k.if_(not done or self.rate > width // 2):
+                for line in range(done, lines):
+                    k.prefetch(self.start, simplify(first_step * self.rate + line * length))
+            done = lines
 
 
 def multiply(
