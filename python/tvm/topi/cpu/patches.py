@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -18,7 +19,7 @@ from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.cook_toom import MAX_INPUTS, Transforms, most_outputs, transforms
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.cpu.tile import FLOAT_BYTES, PLAIN, Tiling
-from tvm.topi.estimates import LARGE, SMALL, TYPICAL, estimate
+from tvm.topi.estimates import TYPICAL, Guess, estimate
 from tvm.topi.shape import view
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
@@ -27,7 +28,10 @@ TRANSFORM_CYCLES = 3.0  # For one vector at one point, in or out.
 PATCH_VECTORS = 3  # Finding a patch's pixels costs as much as this many more vectors.
 TILE_STEPS = 2  # And starting and storing a tile, this many more steps.
 REQUIRED_GAIN = 0.9  # The direct algorithm is smaller and more accurate, so it wins a close call.
-VARIANT_GAIN = 0.8  # One more algorithm for unknown sizes costs compile time and a copy of weights.
+# One more algorithm for unknown sizes takes compile time and a copy of the weights, so it has to
+# save this share of the time, on average over these sizes.
+VARIANT_COST, MAX_VARIANTS = 0.025, 3
+IMAGES = [Guess(batch, length) for batch in (1, 4) for length in (64, 128, 224, 320, 448)]
 
 
 @attrs.frozen
@@ -202,10 +206,20 @@ def choose(k: Kernel, conv: Convolution, shape: Shape, row_cycles: float | None)
         if len(conv.window) == 2 and any(axis.stride > 1 for axis in conv.window):
             if all(axis.dilation == 1 for axis in conv.window):
                 options += _winograd_options(_phases_as_channels(conv, shape), shape, target)
-    chosen: list[Option] = []
-    for guess in (TYPICAL, LARGE, SMALL) if len(conv.window) == 2 else (TYPICAL,):
-        cycles = {each: int(each.cycles(estimate(each.tiling.rows, guess))) for each in options}
-        best = min(options, key=cycles.__getitem__)
-        if all(cycles[best] < VARIANT_GAIN * cycles[other] for other in chosen):
-            chosen.append(best)
-    return chosen
+    is_varied = len(conv.window) == 2 and not isinstance(rows, int)
+    return _few_best(options, IMAGES if is_varied else [TYPICAL])
+
+
+def _few_best(options: Sequence[Option], guesses: Sequence[Guess]) -> list[Option]:
+    """Those that between them come nearest to the best at each size."""
+    tables = [
+        {x: int(x.cycles(estimate(x.tiling.rows, guess))) for x in options} for guess in guesses
+    ]
+    winners = dict.fromkeys(min(table, key=table.__getitem__) for table in tables)
+
+    def cost(chosen: Sequence[Option]) -> float:
+        slowness = (min(table[x] for x in chosen) / max(min(table.values()), 1) for table in tables)
+        return statistics.fmean(slowness) + VARIANT_COST * len(chosen)
+
+    sets = (itertools.combinations(winners, count + 1) for count in range(MAX_VARIANTS))
+    return list(min(itertools.chain(*sets), key=cost))
