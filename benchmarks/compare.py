@@ -51,8 +51,8 @@ def hold(make: Callable[[], Model], feeds: Feeds) -> tuple[list[np.ndarray], flo
 def burst() -> list[float]:
     model, feeds = _loaded
     times: list[float] = []
-    while len(times) < 4 or sum(times) < BURST_SECONDS:
-        start = time.perf_counter()
+    end = time.perf_counter() + BURST_SECONDS
+    while (start := time.perf_counter()) < end or len(times) < 4:
         model(feeds)
         times.append(time.perf_counter() - start)
     return times[1:]  # The first call refills the caches.

@@ -72,12 +72,12 @@ class Function:
             )
         if device not in self._contexts:
             self._contexts[device] = self._module.new_context(device)
-        frame = np.array(words, np.int64)
-        return partial(self._run, self._contexts[device], frame, frame.ctypes.data)
+        context, code = self._contexts[device], self._library.entries[self._entry.symbol]
+        return partial(self._run, context, context.starter(code, np.array(words, np.int64), False))
 
-    def _run(self, context: RunContext, frame: np.ndarray, address: int) -> None:
+    def _run(self, context: RunContext, start: Callable[[], int]) -> None:
         with self._lock:
-            if context.run(self._library.entries[self._entry.symbol], frame, address):
+            if start():
                 raise context.error(self._steps)
 
     def __call__(self, *values: Any) -> None:

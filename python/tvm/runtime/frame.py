@@ -28,14 +28,12 @@ class Frame:
         slots = np.split(self._words, entry.slots[1:])
         infos, kind = (*entry.inputs, *entry.outputs), DevicePort if executable.gpu_code else Port
         ports = [kind(*each, context.device) for each in zip(infos, slots, strict=False)]
-        # Objects are made and read on the host, which a replay would leave out.
-        self._start = context.run if any(i.dtype == OBJECT for i in infos) else context.replay
         self.inputs, self.outputs = ports[: len(entry.inputs)], ports[len(entry.inputs) :]
         self.tensor_outputs = [port for port in self.outputs if port.info.dtype != OBJECT]
-        self._code, self._address = (
-            executable.library.entries[entry.symbol],
-            self._words.ctypes.data,
-        )
+        self._code = executable.library.entries[entry.symbol]
+        # Objects are made and read on the host, which a replay would leave out.
+        may_replay = all(info.dtype != OBJECT for info in infos)
+        self._start = context.starter(self._code, self._words, may_replay)
 
     def is_folded(self, name: Any, value: Any) -> bool:
         """Whether `name` is a weight that was folded into the model. It may be passed unchanged."""
@@ -52,7 +50,8 @@ class Frame:
     def run(self, changing: list[Port]) -> None:
         """`changing` are the outputs whose memory or shape may not be what it was."""
         try:
-            status = self._start(self._code, self._words, self._address)
+            if status := self._start():
+                status = self.context.resume(self._code, status)
         finally:
             for port in changing:
                 port.collect()

@@ -157,19 +157,19 @@ class GraphModule:
         with self._lock:
             # Whatever stops this run, the last one's outputs must not pass for its own.
             had_run, self._has_run = self._has_run, False
-            for name, array in inputs.items():
+            for name in inputs:
                 if name in self._by_name:  # The smallest models take as long as a few calls.
-                    self._by_name[name].write(array)
+                    self._by_name[name].write(inputs[name])
                 else:
-                    self._set(name, array)
+                    self._set(name, inputs[name])
             if not had_run:
                 unset = [f'"{port.info.name}"' for port in self._inputs if port.array is None]
                 if unset:
                     raise InputError(f"inputs that were never set: {', '.join(unset)}")
             self._frame.run(self._resizable if had_run else self._outputs)
             self._has_run = True
-            for index, out in self._destinations.items():
-                self.get_output(index, out)
+            for index in self._destinations:
+                self.get_output(index, self._destinations[index])
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, which the next run overwrites, or a copy in `out`."""

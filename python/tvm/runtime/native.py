@@ -10,7 +10,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import attrs
@@ -31,6 +31,7 @@ from tvm.runtime.abi import (
 )
 from tvm.runtime.devices import Device
 
+Native = Callable[[Any, Any], int]  # An entry, which takes a context and a frame.
 _lock = threading.RLock()
 _library_names = (f"library{number}" for number in itertools.count())  # LLVM never reuses one.
 
@@ -110,7 +111,7 @@ class Library:
             self._tracker = _link(builder, process.jit, next(_library_names), entries)
         self.pool = process.pool
         signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-        self.entries: dict[str, Callable[[int, int], int]] = {
+        self.entries: dict[str, Native] = {
             symbol: signature(self._tracker[symbol]) for symbol in entries
         }
 
@@ -146,14 +147,14 @@ class RunContext:
             system.free(address)
             address = block[Object.OLDER]
 
-    def run(self, entry: Callable[[int, int], int], frame: np.ndarray, address: int) -> int:
-        """Call an entry on `frame`, which is at `address`. The result is 0 unless it fails."""
-        status = entry(self.address, address)
+    def starter(self, entry: Native, frame: np.ndarray, may_replay: bool) -> Callable[[], int]:
+        """A function that calls an entry on `frame`. Its status is 0 unless it pauses or fails."""
+        return partial(entry, ctypes.c_void_p(self.address), frame.ctypes.data_as(ctypes.c_void_p))
+
+    def resume(self, entry: Native, status: int) -> int:
         while status == PAUSED:  # In between, Python handles signals such as Ctrl-C.
             status = entry(self.address, 0)
         return status
-
-    replay = run  # A GPU has a quicker way to do the same again.
 
     def message(self) -> str:
         sizes = self.words[Context.ERROR_SIZES :][:ERROR_SIZES].tolist()

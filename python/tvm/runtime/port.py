@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,14 @@ MAX_COPIED_BYTES = 1 << 18  # Up to here, a copy costs less than new memory for 
 
 
 class Port:
+    wrapped: Callable[[Any], NDArray] = NDArray  # Makes a tensor of its `array`.
+
     def __init__(self, info: TensorInfo, words: np.ndarray, device: Device) -> None:
         self.info, self.words, self.device = info, words, device
         self.array: np.ndarray | None = None
         self._dtype = np.dtype(object if info.dtype == OBJECT else dtype_name(info.dtype))
         self._memory, self._address = np.empty(0, np.uint8), 0
         self._is_borrowed = False
-
-    def wrapped(self, array: np.ndarray) -> NDArray:
-        return NDArray(array)
 
     def borrow(self, value: Any) -> bool:
         """Point at the caller's array, if kernels can read it as it is. They never write to it."""
@@ -63,7 +62,7 @@ class Port:
     def write(self, value: Any) -> None:
         source = value if type(value) is np.ndarray else self._as_array(value)
         array = None if self._is_borrowed else self.array
-        if array is None or source.shape != array.shape or source.dtype is not self._dtype:
+        if array is None or source.shape != array.shape or source.dtype != self._dtype:
             source = self._converted(source)
             if array is None or source.shape != array.shape:
                 array = self._resize(source.shape)

@@ -16,7 +16,7 @@ class Guess:
     length: int
 
 
-SMALL, TYPICAL, LARGE = Guess(1, 64), Guess(1, 224), Guess(4, 448)
+FEWEST, SMALL, TYPICAL, LARGE = Guess(1, 1), Guess(1, 64), Guess(1, 224), Guess(4, 448)
 
 
 def estimate(size: Size, guess: Guess = TYPICAL) -> int:

@@ -21,7 +21,7 @@ from tvm.runtime.cuda import driver
 from tvm.runtime.cuda.memory import Block
 from tvm.runtime.cuda.module import Resident
 from tvm.runtime.devices import Device
-from tvm.runtime.native import Library, RunContext
+from tvm.runtime.native import Library, Native, RunContext
 from tvm.runtime.ndarray import array
 
 MAX_RECORDINGS = 32
@@ -79,22 +79,28 @@ class DeviceContext(RunContext):
         gpu = device.gpu
         return lambda start: start and Block(gpu, 0, start)
 
-    def run(self, entry: Callable[[int, int], int], frame: np.ndarray, address: int) -> int:
+    def starter(self, entry: Native, frame: np.ndarray, may_replay: bool) -> Callable[[], int]:
+        return partial(self._replay if may_replay else self._run, entry, frame)
+
+    def _queue(self, entry: Native, frame: np.ndarray) -> int:
+        return self.resume(entry, entry(self.address, frame.ctypes.data))
+
+    def _run(self, entry: Native, frame: np.ndarray) -> int:
         with self._gpu as calls:
             self.words[Cuda.CHECKS] = self.words[Cuda.STATUS] = 0
-            status = super().run(entry, frame, address)
+            status = self._queue(entry, frame)
             return status or self._checked(calls, int(self.words[Cuda.CHECKS]))
 
-    def replay(self, entry: Callable[[int, int], int], frame: np.ndarray, address: int) -> int:
+    def _replay(self, entry: Native, frame: np.ndarray) -> int:
         """From the second run with the same addresses and sizes on, it is one graph."""
         words = self.words
         if words[Context.PROFILE]:
-            return self.run(entry, frame, address)
+            return self._run(entry, frame)
         memory = words[Context.ARENA : Context.SCRATCH + Slot.SHAPE]
         key = b"%d%b%b" % (id(entry), frame.tobytes(), memory.tobytes())
         if (recording := self._recordings.pop(key, None)) is None:
             before = words[Cuda.EFFECTS], words[Context.RANDOM]
-            status = self.run(entry, frame, address)
+            status = self._run(entry, frame)
             if not status and before == (words[Cuda.EFFECTS], words[Context.RANDOM]):
                 self._recordings[key] = _Recording(self._gpu, frame.copy(), int(words[Cuda.CHECKS]))
             if len(self._recordings) > MAX_RECORDINGS:
@@ -104,9 +110,9 @@ class DeviceContext(RunContext):
             if not recording.graph:
                 # Another thread spoils a capture if it waits for the whole GPU meanwhile.
                 with contextlib.suppress(DeviceError):
-                    self._capture(calls, recording, partial(super().run, entry, frame, address))
+                    self._capture(calls, recording, partial(self._queue, entry, frame))
                 if not recording.graph:
-                    return self.run(entry, frame, address)
+                    return self._run(entry, frame)
             frame[:], self._recordings[key] = recording.frame, recording
             calls.cuGraphLaunch(recording.graph, None)
             return self._checked(calls, recording.checks)

@@ -22,6 +22,7 @@ from tvm.tir.stmt import Buffer
 from tvm.topi.checks import replaced
 from tvm.topi.cpu.kernel import Kernel
 from tvm.topi.elementwise import cast
+from tvm.topi.estimates import FEWEST, estimate
 from tvm.topi.quantization import PackedBlocks
 from tvm.topi.shape import transpose, view
 from tvm.topi.slicing import pad_constant
@@ -211,7 +212,7 @@ def choose(k: Kernel, a: Tensor, b: Tensor, rows: Size) -> Arithmetic:
         if (
             stored
             and (stored == "bfloat16" or k.target.converts_halves)
-            and not proves(rows >= MANY_ROWS)
+            and estimate(rows, FEWEST) < MANY_ROWS
         ):
             return Narrowed(stored=stored)
         return Arithmetic()

@@ -54,6 +54,7 @@ Indices = Sequence[Size]
 MIN_ROWS = 24  # With fewer, the time goes to reading the weights.
 # The cycles that a row costs beyond its products: in all, for each element, and for each result.
 ROW_CYCLES, ELEMENT_CYCLES, RESULT_CYCLES = 40, 0.3, 0.1
+PANEL_CYCLES = 2  # To read a vector of B from level 2, as measured on Zen 5.
 REQUIRED_GAIN = 0.93
 ONE = 0x3F800000  # The bits of 1.0.
 LOWEST_SQUARE, HIGHEST_SQUARE = 2.0**-100, 2.0**100
@@ -81,6 +82,7 @@ class Pairs(Narrowed):
     def step_cycles(self, rows: int, vectors: int) -> float:
         multiplies = rows * (2 * vectors - _paired(vectors)) / FMA_PORTS
         bound = max(multiplies, 2 * (rows + vectors) / LOAD_PORTS, 2 * FMA_LATENCY)
+        bound = max(bound, 2 * vectors * PANEL_CYCLES)
         return bound + 0.04 * rows + 0.3 * vectors
 
     def step(
