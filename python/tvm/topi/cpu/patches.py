@@ -217,9 +217,9 @@ def _few_best(options: Sequence[Option], guesses: Sequence[Guess]) -> list[Optio
     ]
     winners = dict.fromkeys(min(table, key=table.__getitem__) for table in tables)
 
-    def cost(chosen: tuple[Option, ...]) -> float:
+    def cost(chosen: list[Option]) -> float:
         slowness = (min(table[x] for x in chosen) / max(min(table.values()), 1) for table in tables)
         return statistics.fmean(slowness) + VARIANT_COST * len(chosen)
 
-    sets = (itertools.combinations(winners, count + 1) for count in range(MAX_VARIANTS))
-    return list(min(itertools.chain.from_iterable(sets), key=cost))
+    sets = [list(x) for n in range(MAX_VARIANTS) for x in itertools.combinations(winners, n + 1)]
+    return min(sets, key=cost)
