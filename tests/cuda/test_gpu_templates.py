@@ -4,6 +4,7 @@ import functools
 import itertools
 from unittest import mock
 
+import attrs
 import ml_dtypes
 import numpy as np
 import pytest
@@ -60,9 +61,7 @@ def check_layer(rows, depth, columns, dtype, constants=(1, 2), **options):
 def every_shape():
     for kind, shapes in plans.SHAPES.items():
         for shape, split in itertools.product(shapes, (1, 3)):
-            name = "-".join(
-                map(str, [kind.__name__, shape.rows, shape.columns, shape.slices, split])
-            )
+            name = "-".join(map(str, [kind.__name__, *attrs.astuple(shape), split]))
             yield pytest.param(kind, shape, split, id=name)
 
 

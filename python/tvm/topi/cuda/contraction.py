@@ -90,11 +90,8 @@ class _Block:
         tile.fill(self.k, self.thread, self.plan.shape.threads, 1, chunk)
 
     def multiply(self) -> None:
-        k, product, stages = self.k, self.product, self.plan.stages
-        is_resident = proves(self.panels <= stages)
-        # An asynchronous product may still be reading its panel during the next turn.
-        pending = int(product.is_asynchronous and (stages > 3 or is_resident))
-        ahead = stages if is_resident else stages - 1 - pending
+        k, product = self.k, self.product
+        ahead, pending = self.plan.lookahead(self.panels)
 
         def start(sides: Sequence[int], commits: bool) -> None:
             for panel in k.unrolled(ahead, "panel"):
@@ -104,13 +101,13 @@ class _Block:
                 if commits:
                     k.instruction("copy_commit")
 
-        is_early = self.problem.has_constant_b and self.plan.reads_early
+        is_early = self.problem.has_constant_b
         start([1] * is_early, commits=False)  # While the kernel before this one still runs.
         product.clear()
         k.emit(WAIT)
         start([0] if is_early else [0, 1], commits=True)
         # Two loops, because a branch around the copies makes the compiler wait for each product.
-        copying = 0 if is_resident else simplify(maximum(self.panels - ahead, 0))
+        copying = simplify(maximum(self.panels - ahead, 0))
         for first, count, copies in ((0, copying, True), (copying, self.panels - copying, False)):
             with k.rolled(count, 1, "panel") as turn:
                 panel = first + turn

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from tvm.ir.arith import ceil_div, product, simplify
+from tvm.ir.arith import ceil_div, product, proves, simplify
 from tvm.ir.scalar import Size, itemsize, maximum, minimum
 from tvm.target.nvidia.gpu import Gpu
 from tvm.topi.cuda.epilogue import FUNCTION_WORK, MANY_TOTALS
@@ -29,7 +29,12 @@ SPLITS = (1, 2, 3, 4, 6, 8)
 REGISTERS, RESERVED_BYTES = 1 << 16, 1024
 SHAPES: dict[type[Product], list[Shape]] = {
     ByThreads: [
-        *(Shape(128, 128, 32, 64), Shape(128, 64, 32, 64), Shape(64, 64, 32, 32)),
+        *(
+            Shape(128, 128, 32, 128),
+            Shape(128, 128, 32, 64),
+            Shape(128, 64, 32, 64),
+            Shape(64, 64, 32, 32),
+        ),
         *(Shape(64, 64, 32, 64, 2), Shape(64, 32, 32, 32, 2), Shape(32, 32, 32, 32, 4)),
         *(Shape(32, 64, 32, 64, 4), Shape(16, 32, 16, 32, 4)),
     ],
@@ -52,9 +57,12 @@ SHAPES: dict[type[Product], list[Shape]] = {
         ),
     ],
 }
-# Cycles of a multiprocessor for each result of a panel, at the peak rate.
-PEAK = {ByThreads: 1 / 4, ByWarps: 1 / 16, ByWarpGroups: 1 / 30}
-COPY_RATE, LATENCY = 40, 900
+# The times below are in cycles of one multiprocessor.
+RESULTS_PER_CYCLE = {ByThreads: 3.5, ByWarps: 19, ByWarpGroups: 30}  # Each over a panel.
+COPY_RATE = 44  # Bytes from the level 2 cache.
+LATENCY, TURN = 900, 120  # Of a copy, and of the waits around a panel's product.
+BLOCK, PEER = 200, 100  # To start a block, and to read from another.
+CLUSTER_SUM, SEPARATE_SUM = 1200, 4000
 
 
 @attrs.frozen
@@ -67,7 +75,6 @@ class Plan:
     split: int
     cluster: int
     resident: int
-    reads_early: bool = True
 
     def shared_bytes(self, total_bytes: int) -> int:
         shape = self.shape
@@ -75,18 +82,39 @@ class Plan:
         tiles = self.stages * (shape.rows + shape.columns) * PANEL_BYTES
         return math.ceil(max(tiles, sums * (shape.slices * self.cluster > 1)) / 1024) * 1024
 
+    def lookahead(self, panels: Size) -> tuple[int, int]:
+        """How many panels are being copied, and how many multiplied, while one is waited for."""
+        is_resident = proves(panels <= self.stages)
+        pending = int(self.product.is_asynchronous and (self.stages > 3 or is_resident))
+        return self.stages if is_resident else self.stages - 1 - pending, pending
+
+    @property
+    def _busy(self) -> float:
+        """For one panel: the arithmetic, or else the traffic through shared memory."""
+        shape, edges = self.shape, self.shape.rows + self.shape.columns
+        area, readers = shape.rows * shape.columns, 4 if self.product.is_asynchronous else 1
+        height = shape.warp_rows * readers
+        lines = area // (height * shape.warp_columns) * (height + shape.warp_columns)
+        lines *= 3 if self.product is ByThreads else 1
+        arithmetic = area / RESULTS_PER_CYCLE[self.product]
+        return max(arithmetic, lines + edges, edges * PANEL_BYTES / COPY_RATE)
+
     def cycles(self, problem: Problem, gpu: Gpu) -> Size:
-        shape = self.shape
+        """A multiprocessor is either kept busy by its blocks, or waits for each in turn."""
+        shape, busy = self.shape, round(self._busy)
         tiles = ceil_div(problem.rows, shape.rows) * ceil_div(problem.columns, shape.columns)
         turns = ceil_div(product([*problem.batch, tiles, self.split]), gpu.multiprocessors)
         panels = ceil_div(problem.depth, CHUNKS * lanes_of(problem.dtypes[0]) * self.split)
-        area = shape.rows * shape.columns
-        busy = round(
-            max(area * PEAK[self.product], (shape.rows + shape.columns) * PANEL_BYTES / COPY_RATE)
-        )
-        step = maximum(minimum(turns, self.resident) * busy, busy + 100)
-        ending = area // 8 + 1200 * (self.split > 1) + 3000 * (self.split > self.cluster)
-        return simplify(ceil_div(turns, self.resident) * (panels * step + LATENCY + ending))
+        ahead, pending = self.lookahead(panels)
+        ending = shape.rows * shape.columns * (problem.epilogue_work + 12) // (128 * self.cluster)
+        if shape.slices * self.cluster > 1:
+            ending += shape.rows * shape.columns * shape.slices // 12
+        ending += BLOCK + PEER * (self.cluster - 1)
+        joining = (self.split > 1) * (CLUSTER_SUM if self.cluster > 1 else SEPARATE_SUM)
+        step = max(busy + TURN * (2 - pending) // 2, LATENCY // ahead)
+        alone = ceil_div(turns, self.resident) * (2 * LATENCY + panels * step + ending + joining)
+        together = turns * (panels * busy + ending)
+        return simplify(maximum(alone, together) + minimum(alone, together) // 4)
 
 
 def candidates(problem: Problem, total: str, gpu: Gpu) -> Iterator[Plan]:
@@ -96,9 +124,9 @@ def candidates(problem: Problem, total: str, gpu: Gpu) -> Iterator[Plan]:
     for kind in kinds:
         for shape in SHAPES[kind]:
             held = shape.warp_rows * shape.warp_columns // 32 * itemsize(total) // 4
-            registers = min(2 * held if held <= 64 else 255, 255) if kind is not ByThreads else 168
-            registers = max(registers, 128 if kind is ByThreads or held >= 32 else 96)
-            if held > (64 if kind is ByThreads else 128) or (itemsize(total) > 4 and held > 32):
+            registers = (168 if kind is ByThreads else 128) if held >= 32 else 96
+            registers = 255 if held > 64 else registers
+            if itemsize(total) > 4 and held > 32:
                 continue
             if held > MANY_TOTALS and problem.epilogue_work > FUNCTION_WORK:  # It would spill.
                 continue
