@@ -1,9 +1,10 @@
 # Each target sets up what it needs in .venv. Stamp files there record what is installed.
 PYTHON ?= python3
 BIN := .venv/bin
+MANUAL := $(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/manual
 GPU_SUITES := control_flow data_types operators qnn random_graphs random_programs run_time_values
 
-.PHONY: test test-install conformance pytorch-operators pytorch-models test-cuda demo bench bench-pytorch bench-gpu
+.PHONY: test test-install conformance pytorch-operators pytorch-models test-cuda docs demo bench bench-pytorch bench-gpu
 .NOTPARALLEL:
 
 test: .venv/test.installed
@@ -11,6 +12,7 @@ test: .venv/test.installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(MANUAL)
 	$(BIN)/pytest -n 2
 
 # Installs a wheel, and the last commit by its git URL, into fresh environments.
@@ -31,6 +33,10 @@ pytorch-models: .venv/test.installed
 # The operator tables and programs on a GPU, real or emulated. `make test` runs a sample of them.
 test-cuda: .venv/test.installed
 	$(BIN)/pytest -n 2 --cuda tests/onnx_import $(patsubst %,tests/relay/test_%.py,$(GPU_SUITES))
+
+# The manual, in build/manual/index.html. A broken link is an error.
+docs: .venv/docs.installed
+	$(MANUAL)
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/sentence_similarity.py

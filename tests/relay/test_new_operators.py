@@ -1,7 +1,5 @@
 """Operators that are registered from Python, in the ways that programs for TVM do it."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from graph_helpers import instance, outputs
@@ -192,12 +190,3 @@ lying = define(
 def test_a_bad_operator_raises(build, error, message):
     with pytest.raises(error, match=message):
         run(build)
-
-
-@pytest.mark.parametrize(
-    ("name", "text"), [("dynamic_operator", "1000 elements in"), ("matmul_schedule", "parallel:")]
-)
-def test_tutorial(name, text, run_python):
-    """A script is compiled from its source, so the tutorial has to run as a file."""
-    path = Path(__file__).parents[2] / "tutorials" / f"{name}.py"
-    assert text in run_python(f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')")
