@@ -162,9 +162,13 @@ class Gpu:
         """Freed memory stays in the pool, where the driver takes it back when it runs short."""
         context = self.driver.make("cuDevicePrimaryCtxRetain", self._device)
         where = CU_MEM_ALLOCATION_TYPE_PINNED, 0, CU_MEM_LOCATION_TYPE_DEVICE, self.number
-        self.pool = self.driver.make("cuMemPoolCreate", byref(CUmemPoolProps(*where)))
-        keep_all = byref(c_uint64(2**64 - 1))
-        self.driver.cuMemPoolSetAttribute(self.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, keep_all)
+        self.driver.cuCtxPushCurrent_v2(context)
+        try:
+            self.pool = self.driver.make("cuMemPoolCreate", byref(CUmemPoolProps(*where)))
+            never = byref(c_uint64(2**64 - 1))
+            self.driver.cuMemPoolSetAttribute(self.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, never)
+        finally:
+            self.driver.cuCtxPopCurrent_v2(None)
         self._context = context
 
     def __enter__(self) -> Driver:
