@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 MANUAL := $(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/manual
-GPU_SUITES := control_flow data_types operators qnn random_graphs random_programs run_time_values
+GPU_SUITES := control_flow data_types operators qnn run_time_values
 
-.PHONY: test test-install conformance pytorch-operators pytorch-models test-cuda docs demo bench bench-pytorch bench-gpu
+.PHONY: test fuzz test-install conformance pytorch-operators pytorch-models test-cuda docs demo bench bench-pytorch bench-gpu
 .NOTPARALLEL:
 
 test: .venv/test.installed
@@ -32,11 +32,16 @@ pytorch-models: .venv/test.installed
 
 # The operator tables and programs on a GPU, real or emulated. `make test` runs a sample of them.
 test-cuda: .venv/test.installed
-	$(BIN)/pytest -n 2 --cuda tests/onnx_import $(patsubst %,tests/relay/test_%.py,$(GPU_SUITES))
+	$(BIN)/pytest -n 2 --cuda tests/onnx_import tests/fuzz/test_differential.py $(patsubst %,tests/relay/test_%.py,$(GPU_SUITES))
 
 # The manual, in build/manual/index.html. A broken link is an error.
 docs: .venv/docs.installed
 	$(MANUAL)
+
+# Random graphs on fresh seeds: make fuzz [COUNT=1000] [DURATION=600] [SEED=7] [TARGET=cuda]
+fuzz: .venv/test.installed
+	PYTHONPATH=tests/cuda:tests/relay $(BIN)/python tests/fuzz/fuzz.py $(COUNT:%=--count %) \
+		$(DURATION:%=--seconds %) $(SEED:%=--seed %) $(if $(TARGET),--target "$(TARGET)")
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/sentence_similarity.py

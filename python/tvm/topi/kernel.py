@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import attrs
 
-from tvm.ir.arith import ravel, simplify, unravel
-from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, all_of, apply, splat
+from tvm.ir.arith import product, ravel, simplify, unravel
+from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Size, Var, all_of, apply, itemsize, splat
 from tvm.target.target import Target
 from tvm.te.evaluate import Reshaped
 from tvm.te.tensor import Computed, Tensor, dependencies, inline, replace_reads
+from tvm.tir.bounds import with_bounds_checks
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, WORKER, Buffer, Let, PrimFunc, free_variables
 from tvm.tir.vectorize import Vectorizer
@@ -32,6 +33,16 @@ class LoweredKernel:
     function: PrimFunc
     tensors: tuple[Tensor, ...]
     sizes: tuple[Var, ...]
+
+    def checked(self, output: Tensor) -> LoweredKernel:
+        """With every access checked, for which it takes all the sizes of its tensors."""
+        params, tensors = self.function.params, (output, *self.tensors)
+        extents = [product([*each.shape, itemsize(each.dtype)]) for each in tensors]
+        pointers = dict(zip(params[1:], extents, strict=False))
+        function = with_bounds_checks(self.function, pointers, params[1])
+        more = [var for var in free_variables(function.body) if var not in {*params, WORKER}]
+        function = attrs.evolve(function, params=(*params, *more))
+        return attrs.evolve(self, function=function, sizes=(*self.sizes, *more))
 
 
 class TensorKernel(Builder):

@@ -1,0 +1,164 @@
+"""Build one case in several ways, and compare each with its reference. A fault raises."""
+
+from contextlib import contextmanager
+from random import Random
+
+import attrs
+import numpy as np
+from graph_cases import Graph
+from graph_writer import random_graph
+from random_programs import Writer, interpret
+
+import tvm
+from tvm import relay
+from tvm.relay import transform
+from tvm.runtime.abi import Context, Pool
+from tvm.runtime.native import host_features
+from tvm.runtime.vm import VirtualMachine
+
+PROGRAM_EVERY = 16
+PROGRAM_INPUTS = [(3, [1, -2, 5]), (-1, []), (2, [4]), (7, [0, 3, 3, -1, 2])]
+PASSES = [
+    transform.DeadCodeElimination,
+    transform.DynamicToStatic,
+    transform.EliminateCommonSubexpr,
+    transform.FoldConstant,
+    transform.FuseOps,
+    transform.InferType,
+    transform.SimplifyExpr,
+]
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+@attrs.frozen
+class Build:
+    target: str
+    level: int
+    is_checked: bool = False
+    is_symbolic: bool = False
+
+    def context(self):
+        config = {"tir.instrument_bound_checkers": self.is_checked and self.target != "cuda"}
+        return tvm.transform.PassContext(self.level, config=config)
+
+
+@contextmanager
+def _one_thread(library):
+    """A run that finds the pool busy stays on its caller's thread."""
+    library.library.pool[Pool.BUSY] = 1
+    try:
+        yield
+    finally:
+        library.library.pool[Pool.BUSY] = 0
+
+
+@attrs.frozen
+class GraphTrial:
+    graph: Graph
+    builds: list[Build]
+
+    def check(self):
+        for build in self.builds:
+            mod, _ = relay.frontend.from_onnx(self.graph.model(build.is_symbolic))
+            with build.context():
+                library = relay.build(mod, build.target)
+            model = library["default"](library.default_device)
+            self._compare(model, self.graph)
+            if build.target != "cuda":
+                with _one_thread(library):
+                    self._compare(model, self.graph)
+            for graph in self._other_sizes() if build.is_symbolic else ():
+                self._compare(model, graph)
+
+    def _other_sizes(self):
+        sizes = sorted({self.graph.inputs[x].shape[axis] for x, axis in self.graph.unknown} - {0})
+        graphs = (self.graph.resized(n, m, True) for n in sizes[-3:] for m in (n + 1, 2 * n + 3))
+        return filter(None, graphs)
+
+    @staticmethod
+    def _compare(model, graph):
+        model.run(**graph.inputs)
+        for position, name in enumerate(graph.outputs):
+            if difference := graph.difference(name, model.get_output(position).numpy()):
+                shapes = [x.shape for x in graph.inputs.values()]
+                raise WrongAnswer(f"{name} for inputs of {shapes}: {difference}")
+
+    def simpler(self):
+        if len(self.builds) > 1:
+            yield from (GraphTrial(self.graph, [build]) for build in self.builds)
+        else:
+            yield from (GraphTrial(graph, self.builds) for graph in self.graph.simpler())
+
+    def __str__(self):
+        return f"{self.builds}\n{self.graph}"
+
+
+@attrs.frozen
+class ProgramTrial:
+    """Branches, loops, closures, references and lists, after some passes of the user's."""
+
+    seed: int
+    depth: int
+    build: Build
+
+    def check(self):
+        mod, rng = Writer(self.seed).module(self.depth), Random(self.seed)
+        with self.build.context():
+            passes = [make() for make in rng.sample(PASSES, rng.choice([0, 2, 4]))]
+            library = relay.build(transform.Sequential(passes)(mod), self.build.target)
+        vm = VirtualMachine(library, library.default_device)
+        for number, vector in PROGRAM_INPUTS:
+            args = np.int32(number), np.int32(vector)
+            if (actual := self._actual(vm, args)) != (wanted := self._expected(mod, args)):
+                raise WrongAnswer(f"{actual} for {args} should be {wanted}")
+            # Only the returned list is left: its end, and a cell, a view and a tensor each.
+            assert vm._context.words[Context.LIVE] <= 1 + 3 * (len(wanted) - 2), "a leak"
+
+    @staticmethod
+    def _expected(mod, args):
+        with np.errstate(over="ignore"):
+            (number, vector), cell = interpret(relay.GlobalVar("main"), mod, {})(*args)
+        values = [number.tolist(), vector.tolist()]
+        while len(cell) > 1:
+            _, item, cell = cell
+            values.append(item.tolist())
+        return values
+
+    @staticmethod
+    def _actual(vm, args):
+        items, cell = vm.run(*args)
+        items = list(items)
+        while cell:
+            item, cell = cell
+            items.append(item)
+        return [item.numpy().tolist() for item in items]
+
+    def simpler(self):
+        return (attrs.evolve(self, depth=depth) for depth in range(1, self.depth))
+
+    def __str__(self):
+        return f"{self.build}\n{Writer(self.seed).module(self.depth)}"
+
+
+def trial(seed, target="llvm"):
+    """Plain "llvm" stands for this CPU and, now and then, an older one that it can stand in for."""
+    rng = Random(f"builds {seed}")
+    if target == "llvm":
+        older = [" -mcpu=haswell", " -mcpu=haswell", " -mcpu=x86-64"] * ("avx2" in host_features())
+        target += rng.choice([""] * 4 + older) + rng.choice(["", "", " -num-cores=16"])
+    is_checked = rng.random() < 0.5
+    if seed % PROGRAM_EVERY == 0:
+        return ProgramTrial(
+            seed, rng.choice([3, 3, 4]), Build(target, rng.randrange(4), is_checked)
+        )
+    graph = random_graph(seed)
+    builds = [
+        Build(target, 3, is_checked),
+        Build(target, 3, not is_checked, is_symbolic=bool(graph.unknown)),
+        # A kernel for each operator is slow to compile, and varies least from graph to graph.
+        *[Build(target, 0, is_symbolic=rng.random() < 0.5)] * (rng.random() < 0.25),
+    ]
+    return GraphTrial(graph, builds)

@@ -1,0 +1,251 @@
+"""A graph with its inputs, and what ONNX Runtime says that it computes.
+
+The reference runs node by node, so none of ONNX Runtime's own rewrites take part. It refuses
+operands for which ONNX leaves the result open, such as a NaN in a maximum.
+"""
+
+from functools import cached_property
+
+import attrs
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+OPSET, MAX_ELEMENTS, MAX_RANK = 21, 200_000, 6
+MOVES = {
+    *("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Split", "Slice", "Pad"),
+    *("Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Identity", "Trilu"),
+    *("DepthToSpace", "SpaceToDepth", "Shape", "Neg", "Abs"),
+}
+ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
+ROUNDINGS = {"Floor", "Ceil", "Round"}
+COMPARISONS = {"Less", "LessOrEqual", "Greater", "Equal", "IsNaN", "IsInf"}
+CHOICES = {"Max", "Min", "Relu", "Clip", "Sign", "ReduceMax", "ReduceMin", "MaxPool"}
+EXACT = MOVES | ROUNDINGS | COMPARISONS | CHOICES | {"ArgMax", "ArgMin", "TopK", "Cast", "Mod"}
+TAKE_NAN = MOVES | ARITHMETIC | ROUNDINGS | COMPARISONS | {"Exp", "Log"}
+TAKE_EXTREMES = TAKE_NAN | EXACT - {"Mod"} | {"Tanh", "Sigmoid", "Erf", "Softmax", "BitShift"}
+TAKE_EXTREMES |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"}
+# The error allowed to one operator, and the noise that stands for it.
+NOISE = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-7}
+NOISY_RUNS = 24
+
+_options = onnxruntime.SessionOptions()
+_options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+_options.intra_op_num_threads, _options.log_severity_level = 1, 4
+
+
+class Invalid(Exception):
+    """A node that has no result, or none that can be relied on."""
+
+
+def is_float(array):
+    return array.dtype.kind == "f"
+
+
+def onnx_type(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _model(nodes, inputs, outputs, constants=()):
+    outputs = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+
+
+def _is_defined(node, operands):
+    op, numbers = node.op_type, [x for x in operands if x.dtype != bool]
+    peak = np.max([np.abs(x.astype("float64")).max(initial=0) for x in numbers], initial=0)
+    if op == "Cast":
+        goal, x = helper.tensor_dtype_to_np_dtype(node.attribute[0].i), operands[0]
+        if is_float(x) and goal.kind in "iu":
+            return peak < np.iinfo(goal).max / 2 and (goal.kind == "i" or (x >= 0).all())
+        return True
+    if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
+        return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
+    if op not in MOVES | ARITHMETIC | COMPARISONS | {"ReduceSum", "MatMul", "Relu"}:
+        if not all(x.size for x in operands):
+            return False
+    if op == "MatMul" and not all(x.size for x in operands):  # It may leave its result unwritten.
+        return max(x.ndim for x in operands) == 2 == min(x.ndim for x in operands)
+    if op in TAKE_NAN:
+        return True
+    limit = 200 if operands[0].dtype == "float16" else 1e4
+    return np.isfinite(peak) if op in TAKE_EXTREMES else peak < limit
+
+
+@attrs.frozen(eq=False, slots=False)
+class Node:
+    proto: onnx.NodeProto
+
+    def run(self, values):
+        feeds = {name: values[name] for name in self.proto.input if name}
+        try:
+            if "session" not in vars(self):
+                inputs = [
+                    helper.make_tensor_value_info(name, onnx_type(x.dtype), None)
+                    for name, x in feeds.items()
+                ]
+                model = _model([self.proto], inputs, self.proto.output).SerializeToString()
+                vars(self)["session"] = onnxruntime.InferenceSession(model, _options)
+            return dict(zip(self.proto.output, self.session.run(None, feeds), strict=True))
+        except Exception as error:  # Its errors have no common base.
+            raise Invalid(str(error)) from None
+
+    def results(self, values):
+        if not _is_defined(self.proto, [values[name] for name in self.proto.input if name]):
+            raise Invalid(self.proto.op_type)
+        results = self.run(values)
+        if any(x.size > MAX_ELEMENTS or x.ndim > MAX_RANK for x in results.values()):
+            raise Invalid("too large")
+        return results
+
+    def noisy_results(self, values, rng):
+        """As another correct implementation might compute them, only further off."""
+
+        def shaken(x, floor=0.0):
+            if not is_float(x):
+                return x
+            size = np.nan_to_num(np.abs(x.astype("float64")), posinf=0) + floor
+            noise = NOISE[x.dtype.name] * size * rng.uniform(-1, 1, x.shape)
+            tiny = np.finfo(x.dtype).tiny  # Either side may lose subnormal numbers.
+            return np.asarray(x + noise + (size < tiny) * (x != 0) * tiny * rng.normal(), x.dtype)
+
+        op, first = self.proto.op_type, self.proto.input[0]
+        if op in EXACT:  # A narrow float may stay wide inside a kernel.
+            results = self.run(values)
+            return {k: shaken(x) if op == "Cast" else x for k, x in results.items()}
+        results = self.run(values | {first: shaken(values[first])})
+        return {
+            name: shaken(x, 0 if op in ARITHMETIC else max(_peak(x), 0.1))
+            for name, x in results.items()
+        }
+
+    def __reduce__(self):
+        return Node, (self.proto,)
+
+
+def _peak(x):
+    return float(np.abs(x[np.isfinite(x)].astype("float64")).max(initial=0))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Graph:
+    """`unknown` has the pairs of an input and an axis whose size a symbolic build leaves open."""
+
+    nodes: list[Node]
+    inputs: dict[str, np.ndarray]
+    constants: dict[str, np.ndarray]
+    outputs: list[str]
+    unknown: frozenset[tuple[str, int]]
+
+    def model(self, is_symbolic=False):
+        inputs = [
+            helper.make_tensor_value_info(
+                name,
+                onnx_type(x.dtype),
+                [
+                    f"{name}_{axis}" if is_symbolic and (name, axis) in self.unknown else size
+                    for axis, size in enumerate(x.shape)
+                ],
+            )
+            for name, x in self.inputs.items()
+        ]
+        constants = [numpy_helper.from_array(x, name) for name, x in self.constants.items()]
+        return _model([node.proto for node in self.nodes], inputs, self.outputs, constants)
+
+    @cached_property
+    def values(self):
+        values = self.inputs | self.constants
+        for node in self.nodes:
+            values |= node.results(values)
+        return values
+
+    @cached_property
+    def _noisy_outputs(self):
+        runs = []
+        for seed in range(NOISY_RUNS):
+            values, rng = self.inputs | self.constants, np.random.default_rng(seed)
+            for node in self.nodes:
+                values |= node.noisy_results(values, rng)
+            runs.append(values)
+        return {name: np.stack([run[name] for run in runs]) for name in self.outputs}
+
+    def difference(self, name, actual):
+        """What is wrong with an output, if anything.
+
+        A float may be off by a rounding error. Beyond that, any element may be off by a few times
+        what noise at each operator does to it, which allows for ties, steps and cancellation.
+        """
+        wanted = self.values[name]
+        if (actual.dtype, actual.shape) != (wanted.dtype, wanted.shape):
+            return f"{actual.dtype}{actual.shape} in place of {wanted.dtype}{wanted.shape}"
+        with np.errstate(all="ignore"):
+            wrong = (actual != wanted) & ~(np.isnan(actual) & np.isnan(wanted))
+            gap = np.abs(actual.astype("float64") - wanted)
+            if is_float(wanted):
+                allowed = NOISE[wanted.dtype.name] * np.abs(wanted) + np.finfo(wanted.dtype).tiny
+                wrong &= ~(np.isfinite(wanted) & (gap <= allowed))
+            if wrong.any():
+                noisy = self._noisy_outputs[name]
+                moved = (noisy != wanted) & ~(np.isnan(noisy) & np.isnan(wanted))
+                spread = np.where(moved, np.abs(noisy.astype("float64") - wanted), 0).max(0)
+                wrong &= np.isfinite(spread) & ~(moved.any(0) & (gap <= 4 * spread))
+        if not wrong.any():
+            return None
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        return f"{wrong.sum()} of {wrong.size} wrong: {actual[at]} at {at} should be {wanted[at]}"
+
+    def pruned(self, **changes):
+        """With these changes, and then without what the outputs do not need."""
+        graph = attrs.evolve(self, **changes)
+        needed, nodes = set(graph.outputs), []
+        for node in reversed(graph.nodes):
+            if needed & {*node.proto.output}:
+                needed.update(node.proto.input)
+                nodes.insert(0, node)
+        inputs, constants = (
+            {name: x for name, x in arrays.items() if name in needed}
+            for arrays in (graph.inputs, graph.constants)
+        )
+        unknown = frozenset(pair for pair in graph.unknown if pair[0] in inputs)
+        return Graph(nodes, inputs, constants, graph.outputs, unknown)
+
+    def resized(self, old, new, only_unknown=False):
+        """With `new` elements along the axes that have `old`. None if that is no valid graph."""
+
+        def fit(name, x):
+            for axis, size in enumerate(x.shape):
+                if size == old and (not only_unknown or (name, axis) in self.unknown):
+                    x = x.take(np.arange(new), axis, mode="wrap")
+            return x
+
+        inputs, constants = (
+            {name: fit(name, x) for name, x in arrays.items()}
+            for arrays in (self.inputs, self.constants)
+        )
+        graph = attrs.evolve(self, inputs=inputs, constants=constants)
+        try:
+            return graph if graph.values else None
+        except Invalid:
+            return None
+
+    def simpler(self):
+        """Graphs that are smaller in one way each, the boldest first."""
+        for node in self.nodes:
+            yield from (self.pruned(outputs=[n]) for n in node.proto.output if [n] != self.outputs)
+        for node in reversed(self.nodes):
+            if {*node.proto.output}.isdisjoint(self.outputs):
+                given = {name: self.values[name] for name in node.proto.output}
+                axes = {(k, n) for k, x in given.items() for n in range(x.ndim) if self.unknown}
+                rest = [other for other in self.nodes if other is not node]
+                yield self.pruned(
+                    nodes=rest, inputs=self.inputs | given, unknown=self.unknown | axes
+                )
+        yield from (self.pruned(unknown=self.unknown - {pair}) for pair in sorted(self.unknown))
+        for size in sorted({n for x in self.inputs.values() for n in x.shape if n > 2})[::-1]:
+            yield from filter(None, (self.resized(size, new) for new in {2, size // 2 + 1}))
+
+    def __str__(self):
+        shapes = {name: f"{x.dtype}{list(x.shape)}" for name, x in self.values.items()}
+        return f"{onnx.printer.to_text(self.model(True))}\n{shapes}"
