@@ -4,7 +4,7 @@ BIN := .venv/bin
 MANUAL := $(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/manual
 GPU_SUITES := control_flow data_types operators qnn run_time_values
 
-.PHONY: test fuzz test-install conformance pytorch-operators pytorch-models test-cuda docs demo bench bench-pytorch bench-gpu
+.PHONY: test fuzz fuzz-readers endurance test-install conformance pytorch-operators pytorch-models test-cuda docs demo bench bench-pytorch bench-gpu
 .NOTPARALLEL:
 
 test: .venv/test.installed
@@ -14,6 +14,13 @@ test: .venv/test.installed
 	$(BIN)/lint-imports --no-cache
 	$(MANUAL)
 	$(BIN)/pytest -n 2
+
+# Damaged inputs for each reader, on fresh seeds. `make test` tries a few.
+fuzz-readers: .venv/test.installed
+	$(BIN)/python tests/fuzz/reader_fuzz.py
+
+endurance: .venv/test.installed
+	$(BIN)/python benchmarks/endurance.py
 
 # Installs a wheel, and the last commit by its git URL, into fresh environments.
 test-install: .venv/test.installed

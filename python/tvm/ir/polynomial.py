@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tvm.error import UnsupportedError
 from tvm.ir.scalar import INDEX, Apply, Const, PrimExpr, Var, binary, const
 
 Monomial = tuple[PrimExpr, ...]
+MAX_FACTORS = 100_000  # In all the terms of a product, which can double with each multiplication.
 
 
 def order(expr: PrimExpr) -> tuple[Any, ...]:
@@ -54,6 +56,9 @@ class Polynomial:
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if isinstance(other, int):
             return Polynomial((monomial, c * other) for monomial, c in self.terms.items())
+        mine, theirs = sum(map(len, self.terms)), sum(map(len, other.terms))
+        if mine * len(other.terms) + theirs * len(self.terms) > MAX_FACTORS:
+            raise UnsupportedError(f"a size, multiplied out, has at most {MAX_FACTORS} factors")
         return Polynomial(
             (tuple(sorted(left + right, key=order)), a * b)
             for left, a in self.terms.items()

@@ -19,6 +19,7 @@ import numpy as np
 
 from tvm.error import DTypeError
 from tvm.runtime.dtype import bit_width, dtype_name
+from tvm.runtime.locks import awaited_by_fork
 
 INDEX = "int64"
 HANDLE = "handle"
@@ -160,7 +161,7 @@ class Apply(PrimExpr):
 
 EFFECTS = frozenset({"read", "reduce", "load", "extern", "atomic", "checked", "shuffle"})
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-_interning = threading.Lock()  # Threads that compile at once must agree on each node.
+_interning = awaited_by_fork(threading.RLock())  # Threads must agree on each node.
 _constants: weakref.WeakValueDictionary[Hashable, Const] = weakref.WeakValueDictionary()
 _applications: weakref.WeakValueDictionary[Hashable, Apply] = weakref.WeakValueDictionary()
 

@@ -8,11 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from tvm.error import ShapeError
+from tvm.error import ShapeError, UnsupportedError
 from tvm.ir.arith import simplify
 from tvm.ir.base import Binder, Integer, Node
 from tvm.ir.scalar import Size
+from tvm.runtime.abi import MAX_RANK
 from tvm.runtime.dtype import dtype_name
+
+# Walks over a type recurse, and visit a shared part once for each of its uses.
+MAX_NESTING, MAX_PARTS = 64, 100_000
 
 
 @attrs.frozen(repr=False)
@@ -33,6 +37,7 @@ class Any:
 class Type(Node):
     __slots__ = ()
     __match_args__: typing.ClassVar[tuple[str, ...]] = ()
+    nesting = part_count = 1
 
     def structure(self) -> Sequence[typing.Any]:
         return [getattr(self, name) for name in self.__match_args__]
@@ -46,10 +51,33 @@ class Type(Node):
         return self
 
 
+@attrs.frozen(repr=False)
+class _Compound(Type):
+    nesting: int = attrs.field(init=False, eq=False)
+    part_count: int = attrs.field(init=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        nesting, count = 0, 0
+        for part in self.parts:
+            if not isinstance(part, Type):
+                raise TypeError(f"a type is made of types, not of a {type(part).__name__}")
+            nesting, count = max(nesting, part.nesting), count + part.part_count
+        if nesting >= MAX_NESTING or count >= MAX_PARTS:
+            raise UnsupportedError(
+                f"a type nests at most {MAX_NESTING} deep, and has at most {MAX_PARTS} parts"
+            )
+        object.__setattr__(self, "nesting", nesting + 1)
+        object.__setattr__(self, "part_count", count + 1)
+
+
 def _dimensions(shape: Iterable[Size | Any]) -> tuple[typing.Any, ...]:
     sizes = tuple(size if isinstance(size, Any) else simplify(size) for size in shape)
+    if len(sizes) > MAX_RANK:
+        raise ShapeError(f"at most {MAX_RANK} axes", str(len(sizes)))
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ShapeError("sizes of zero or more", str(list(sizes)))
+    if any(isinstance(size, int) and size >> 63 for size in sizes):
+        raise ShapeError("sizes below 2**63", str(list(sizes)))
     return tuple(Integer(size) if isinstance(size, int) else size for size in sizes)
 
 
@@ -84,7 +112,7 @@ def _listed(types: Iterable[Type]) -> str:
 
 
 @attrs.frozen(repr=False)
-class TupleType(Type):
+class TupleType(_Compound):
     fields: tuple[Type, ...] = attrs.field(converter=_types)
 
     @property
@@ -99,7 +127,7 @@ class TupleType(Type):
 
 
 @attrs.frozen(repr=False)
-class FuncType(Type):
+class FuncType(_Compound):
     arg_types: tuple[Type, ...] = attrs.field(converter=_types)
     ret_type: Type
     type_params: tuple[Type, ...] = attrs.field(default=(), converter=_types)
@@ -121,7 +149,7 @@ class FuncType(Type):
 
 
 @attrs.frozen(repr=False)
-class RefType(Type):
+class RefType(_Compound):
     value: Type
 
     @property
@@ -169,7 +197,7 @@ class GlobalTypeVar(Type):
 
 
 @attrs.frozen(repr=False)
-class TypeCall(Type):
+class TypeCall(_Compound):
     func: GlobalTypeVar
     args: tuple[Type, ...] = attrs.field(converter=_types)
 

@@ -6,7 +6,7 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tvm.error import DeviceError, DTypeError, InputError, ShapeError, Unsupport
 from tvm.runtime.cuda.memory import VECTOR_BYTES
 from tvm.runtime.devices import CUDA, Device
 from tvm.runtime.executable import Executable, TensorInfo
+from tvm.runtime.locks import cached_property, refuse_after_fork
 from tvm.runtime.native import RunContext
 from tvm.runtime.ndarray import NDArray
 from tvm.runtime.timing import BenchmarkResult, measure
@@ -54,6 +55,7 @@ class Function:
         self._steps = [step.where for step in module.steps]
         self._module, self._contexts = module, dict[Device, RunContext]()
         self._lock = threading.Lock()
+        refuse_after_fork(self)
 
     def bound(self, values: Sequence[Any]) -> Callable[[], None]:
         """It runs on the device that its tensors are on."""

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import DeviceError, InputError, ShapeError, UnsupportedError
+from tvm.error import DeviceError, InputError, ShapeError, TVMError, UnsupportedError
 from tvm.runtime.devices import Device, cpu
 from tvm.runtime.executable import OBJECT, Executable
 from tvm.runtime.frame import Frame
+from tvm.runtime.locks import refuse_after_fork
 from tvm.runtime.ndarray import NDArray, from_dlpack
 from tvm.runtime.params import load_param_dict
 from tvm.runtime.port import Port
@@ -48,6 +49,11 @@ class GraphModule:
         self._destinations: dict[int, NDArray] = {}
         self._has_run = False
         self._lock = threading.Lock()  # Native code must never see the frame change under it.
+        refuse_after_fork(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle makes a new instance, with no inputs set."""
+        return GraphModule, (self.executable, self.device)
 
     @property
     def module(self) -> GraphModule:
@@ -154,6 +160,8 @@ class GraphModule:
                 self._frame.is_folded(name, value)
 
     def run(self, /, **inputs: Any) -> None:
+        if self._lock.locked():  # To wait would be to overwrite the other thread's outputs.
+            raise TVMError("another thread is using this instance; give each its own, or use call")
         with self._lock:
             # Whatever stops this run, the last one's outputs must not pass for its own.
             had_run, self._has_run = self._has_run, False
@@ -168,8 +176,9 @@ class GraphModule:
                     raise InputError(f"inputs that were never set: {', '.join(unset)}")
             self._frame.run(self._resizable if had_run else self._outputs)
             self._has_run = True
-            for index in self._destinations:
-                self.get_output(index, self._destinations[index])
+            if self._destinations:
+                for index, destination in self._destinations.items():
+                    self.get_output(index, destination)
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, which the next run overwrites, or a copy in `out`."""

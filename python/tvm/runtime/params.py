@@ -13,12 +13,12 @@ import numpy as np
 
 from tvm.error import ModelError
 from tvm.runtime import system
+from tvm.runtime.abi import MAX_RANK
 from tvm.runtime.devices import CPU
 from tvm.runtime.dtype import bit_width, dtype_name
 from tvm.runtime.ndarray import NDArray, array, as_numpy
 
 LIST_MAGIC, TENSOR_MAGIC = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
-MAX_RANK = 64  # NumPy's limit.
 _HEADER = "<QQiiiBBH"  # Magic, version, device, its number, rank, type code, bits, lanes.
 
 _FAMILIES = {"int": (0, [2, 4, 8, 16, 32, 64]), "uint": (1, [2, 4, 8, 16, 32, 64])}

@@ -1,4 +1,7 @@
-"""An input or an output: its slot in the frame, and the array that the slot points to."""
+"""An input or an output: its slot in the frame, and the array that the slot points to.
+
+Ctrl-C can strike at any call, so no call lies between a change of the one and that of the other.
+"""
 
 from __future__ import annotations
 
@@ -38,8 +41,8 @@ class Port:
         fits = source.dtype == self._dtype and self.info.accepts(source.shape)
         if not (fits and source.flags.c_contiguous and source.flags.aligned):
             return False
-        self.array, self._is_borrowed = source, True
         self.words[:] = (source.ctypes.data, source.nbytes, *source.shape)
+        self.array, self._is_borrowed = source, True
         return True
 
     def give_back(self) -> None:
@@ -86,22 +89,22 @@ class Port:
         """With room to spare once it has had to grow, as a decoder's inputs do at every step."""
         if (size := math.prod(shape) * self._dtype.itemsize) > len(self._memory):
             self._memory = system.allocate(max(size, len(self._memory) * 3 // 2))
-        array = self.array = self._view(shape)
-        self._is_borrowed = False
+        array = self._view(shape)
         self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
+        self.array, self._is_borrowed = array, False
         return array
 
     def _adopt(self, address: int, capacity: int) -> None:
         block = (ctypes.c_uint8 * capacity).from_address(address)
-        weakref.finalize(block, system.free, address).atexit = False
         self._memory = np.frombuffer(memoryview(block), np.uint8)
+        self._address, self.array = address, None
+        weakref.finalize(block, system.free, address).atexit = False
 
     def collect(self) -> None:
         """Own the block that native code allocated, so that it lives as long as arrays on it."""
         address, capacity, *shape = self.words.tolist()
         if address and address != self._address:
             self._adopt(address, capacity)
-            self._address, self.array = address, None
         if address and (self.array is None or list(self.array.shape) != shape):
             self.array = self._view(shape)
 

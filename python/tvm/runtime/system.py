@@ -27,7 +27,10 @@ def allocate(size: int) -> np.ndarray:
     if size < HUGE_PAGE:
         block, alignment = np.zeros(size + ALIGNMENT, np.uint8), ALIGNMENT
     else:
-        pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        try:
+            pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except (OSError, OverflowError):
+            raise MemoryError(f"cannot allocate {size} bytes") from None
         with contextlib.suppress(OSError):  # A kernel may be built without them.
             pages.madvise(mmap.MADV_HUGEPAGE)
         block, alignment = np.frombuffer(pages, np.uint8), HUGE_PAGE

@@ -12,8 +12,9 @@ from tvm.runtime import executable
 from tvm.runtime.abi import Slot
 from tvm.runtime.container import ADT, HeapValue, packed, read_object, unpacked
 from tvm.runtime.devices import Device
-from tvm.runtime.executable import OBJECT
+from tvm.runtime.executable import OBJECT, leaf_count
 from tvm.runtime.frame import Frame
+from tvm.runtime.locks import refuse_after_fork
 from tvm.runtime.ndarray import NDArray
 from tvm.runtime.port import Port
 from tvm.runtime.timing import BenchmarkResult, Profile, measure
@@ -68,10 +69,6 @@ class Executable:
         return Executable(lib)
 
 
-def _leaf_count(nesting: Any) -> int:
-    return 1 if nesting is None else sum(map(_leaf_count, nesting))
-
-
 def _leaves(value: Any, nesting: Any, name: str) -> Iterator[Any]:
     if nesting is None:
         yield value
@@ -101,7 +98,7 @@ class _Function:
         self.names = [name for name, _ in frame.entry.parameters]
         ports = iter(frame.inputs)
         self._parameters = {
-            name: (nesting, [next(ports) for _ in range(_leaf_count(nesting))])
+            name: (nesting, [next(ports) for _ in range(leaf_count(nesting))])
             for name, nesting in frame.entry.parameters
         }
         self._unset = set(self.names)
@@ -167,6 +164,11 @@ class VirtualMachine:
         self._functions: dict[str, _Function] = {}
         self._outputs: list[Any] | None = None
         self._lock = threading.RLock()
+        refuse_after_fork(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle makes a new machine, with no inputs set."""
+        return VirtualMachine, (self.executable, self.device)
 
     def _function(self, name: str) -> _Function:
         if name not in self._functions:
@@ -222,8 +224,8 @@ class VirtualMachine:
     ) -> None:
         """Copy the result's tensors into `output_args`."""
         nesting = _entry(self.executable, func_name).result
-        if len(output_args) != _leaf_count(nesting):
-            raise InputError(f"{len(output_args)} outputs, but there are {_leaf_count(nesting)}")
+        if len(output_args) != leaf_count(nesting):
+            raise InputError(f"{len(output_args)} outputs, but there are {leaf_count(nesting)}")
         with self._lock:
             self.set_input(func_name, **input_args)
             results = _leaves(self.invoke(func_name), nesting, func_name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import attrs
@@ -31,6 +30,7 @@ from tvm.ir.scalar import (
     substitute,
 )
 from tvm.runtime.dtype import dtype_name
+from tvm.runtime.locks import cached_property
 
 Shape = tuple[Size, ...]
 

@@ -21,6 +21,7 @@ from tvm.ir.scalar import (
     minimum,
     select,
 )
+from tvm.runtime.abi import MAX_RANK
 from tvm.runtime.dtype import dtype_name
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import (
@@ -78,6 +79,7 @@ def ndarray_size(data: Tensor, dtype: str) -> Tensor:
 
 
 def axis_positions(axes: Size | Sequence[Size], rank: int) -> Tensor:
+    require(rank <= MAX_RANK, "at most {} axes", MAX_RANK, got=rank)
     chosen: list[Size] = normalize_axes(as_list(axes), rank)
     positions: list[Size] = [len(chosen)] * rank
     for n, axis in enumerate(chosen):

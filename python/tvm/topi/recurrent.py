@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 import attrs
@@ -12,6 +11,7 @@ from tvm.error import DTypeError
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import absolute, function
 from tvm.ir.scalar import PrimExpr, maximum, minimum, select
+from tvm.runtime.locks import cached_property
 from tvm.te.tensor import Tensor
 from tvm.topi.checks import (
     require_choice,

@@ -22,6 +22,7 @@ from tvm.ir.scalar import (
     if_then_else,
     select,
 )
+from tvm.runtime.abi import MAX_RANK
 from tvm.te.evaluate import Reshaped
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import (
@@ -184,6 +185,7 @@ def unsqueeze(data: Tensor, axes: Size | Sequence[Size]) -> Tensor:
 
 def expand_dims(data: Tensor, axis: Size, num_newaxis: int = 1) -> Tensor:
     require(num_newaxis >= 0, "zero or more new axes", got=num_newaxis)
+    require(num_newaxis <= MAX_RANK, "at most {} axes", MAX_RANK, got=num_newaxis)
     first: Size = normalize_axis(simplify(single(axis, "axis")), data.ndim + 1)
     return unsqueeze(data, [first + n for n in range(num_newaxis)])
 

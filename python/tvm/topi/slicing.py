@@ -18,6 +18,7 @@ from tvm.ir.scalar import (
     minimum,
     select,
 )
+from tvm.ir.type import MAX_PARTS
 from tvm.te.tensor import Tensor, compute
 from tvm.topi.checks import (
     MAX_ELEMENTS,
@@ -112,6 +113,7 @@ def split(data: Tensor, indices_or_sections: int | Sequence[int], axis: int) -> 
     size = data.shape[axis]
     if isinstance(parts := indices_or_sections, int):
         require(parts > 0 and size % parts == 0, "axis {} to divide by {}", axis, parts, got=data)
+        require(parts < MAX_PARTS, "fewer than {} parts", MAX_PARTS, got=parts)
         cuts = [size // parts * n for n in range(parts + 1)]
     else:
         cuts = [0, *parts, size]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import attrs
 
@@ -11,6 +10,7 @@ from tvm.ir.scalar import INDEX, PrimExpr, Var
 from tvm.relay.backend.instructions import FRAME, Code, Instruction
 from tvm.relay.backend.objects import Receive, Transfer
 from tvm.runtime.executable import Entry, Step
+from tvm.runtime.locks import cached_property
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, PrimFunc, free_variables
 

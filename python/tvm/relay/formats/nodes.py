@@ -25,13 +25,16 @@ from tvm.relay.formats.attributes import (
     stored_call,
     stored_field,
 )
+from tvm.relay.formats.scanner import MISFITS, reason
 from tvm.relay.op import registry
+from tvm.runtime.dtype import dtype_name
 from tvm.runtime.functions import register_func
 from tvm.runtime.ndarray import NDArray
 from tvm.runtime.params import Cursor, read_tensor, tensor_record
 
 VERSION = 1  # Of what this project adds to TVM's format.
 VERSION_KEY = "tvm_relay_version"
+MAX_ITEMS = 1 << 20  # In a list and the lists inside it, with a shared one counted at each use.
 
 
 @attrs.frozen
@@ -59,7 +62,7 @@ def _span(source: SourceName, origin: str, *places: str) -> Span:
 
 
 def _number(dtype: str, text: str) -> scalar.Const:
-    return scalar.const(float(text) if scalar.is_float(dtype) else int(text), dtype)
+    return scalar.const(float(text) if scalar.is_float(dtype) else int(text), dtype_name(dtype))
 
 
 def _size(name: str, *_: object) -> scalar.Var:
@@ -114,7 +117,7 @@ _FORMS = {
     "tir.Any": _Form(types.Any, ""),
     "tir.Var": _Form(None, "name", _size),
     "tir.SizeVar": _Form(None, "name", _size),
-    "tir.Cast": _Form(None, "value dtype=", scalar.cast),
+    "tir.Cast": _Form(None, "value dtype=", lambda x, dtype: scalar.cast(x, dtype_name(dtype))),
     **{
         f"tir.{name}": _formula(name.lower())
         for name in ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Min", "Max")
@@ -137,6 +140,8 @@ _FORMS = {
         Command, "action= args declared attrs span", lambda x, *rest: Command(Action(x), *rest)
     ),
 }
+# Whatever reads these recurses, and goes through a shared one at each use.
+_NESTED = ("Array", "Map", "DictAttrs", "relay.PatternTuple", "relay.PatternConstructor")
 _KEYS = {form.kind: key for key, form in _FORMS.items()}
 # What a field may hold. One that is in a list is itself a list of such nodes.
 _KINDS: dict[str, Any] = {
@@ -151,6 +156,7 @@ _KINDS: dict[str, Any] = {
     **{"var": forms.Var, "params": [forms.Var], "op": forms.Expr | registry.Op, "rhs": forms.Expr},
     **{"lhs": adt.Pattern, "patterns": [adt.Pattern], "clauses": [adt.Clause]},
     **{"constructor": adt.Constructor, "constructors": [adt.Constructor], "declared": types.Type},
+    **{"keys": [str]},
     **{
         "TupleType.fields": [types.Type],
         "TypeCall.args": [types.Type],
@@ -241,7 +247,9 @@ def save_json(node: Any) -> str:
 
 
 def _check(key: str, field: str, value: Any) -> None:
-    kind = _KINDS.get(f"{key}.{field}", _KINDS.get(field, object))
+    kind = _KINDS.get(f"{key}.{field}", _KINDS.get(field, str if "=" in field else object))
+    if field == "__dict__":
+        _check(key, "keys", list(value))
     items = (
         [value]
         if not isinstance(kind, list)
@@ -260,14 +268,29 @@ class _Reader:
     def __init__(self, document: Mapping[str, Any]) -> None:
         self.nodes, self.tensors = dict(enumerate(document["nodes"])), document["b64ndarrays"]
         self.made: dict[int, Any] = {0: None}
+        self.extents: dict[int, tuple[int, int]] = {}  # The nesting and the items of each list.
 
     def read(self, root: int) -> Any:
         # Formulas list their terms by the age of the variables, so those are made in that order.
         sizes = [n for n, node in self.nodes.items() if node["type_key"] == "tvm_relay.Var"]
         sizes.sort(key=lambda n: int(self.nodes[n]["attrs"]["serial"]))
         for position in dependency_order([*sizes, root], self._parts, self.made.__contains__):
+            if self.nodes[position]["type_key"] in _NESTED:
+                self._measure(position)
             self.made[position] = self._make(self.nodes[position])
         return self.made[root]
+
+    def _measure(self, position: int) -> None:
+        inner = [self.extents.get(part, (0, 1)) for part in self._parts(position)]
+        is_list = "data" in self.nodes[position]
+        nesting = is_list + max((depth for depth, _ in inner), default=0)
+        items = 1 + sum(count for _, count in inner)
+        if nesting > types.MAX_NESTING or items > MAX_ITEMS:
+            raise ModelError(
+                f"lists and patterns nest at most {types.MAX_NESTING} deep, "
+                f"and hold at most {MAX_ITEMS} items"
+            )
+        self.extents[position] = nesting, items
 
     def _class_attributes(self, node: Mapping[str, Any]) -> tuple[Any, Mapping[str, str]] | None:
         """The operator and the fields, if TVM wrote this call of an operator."""
@@ -304,12 +327,15 @@ class _Reader:
                 return stored_call(op, self.made[int(fields["args"])], values)
         if key in _NAMED:
             encoded = node.get("repr_b64")
-            return _NAMED[key](node.get("repr_str", base64.b64decode(encoded or "").decode()))
+            text = node.get("repr_str", base64.b64decode(encoded or "").decode())
+            _check(key, "repr_str=", text)
+            return _NAMED[key](text)
         if key in ("Array", "Map"):
             data = [self.made[position] for position in node.get("data", ())]
             if key == "Array":
                 return data
             keys, entries = (node["keys"], data) if "keys" in node else (data[::2], data[1::2])
+            _check(key, "keys", node.get("keys", []))
             return dict(zip(keys, entries, strict=True))
         if key not in _FORMS:
             raise UnsupportedError(f"a saved {key} cannot be read")
@@ -336,8 +362,8 @@ def load_json(json_str: str | bytes) -> Any:
         return _Reader({"b64ndarrays": [], **document}).read(document["root"])
     except TVMError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise ModelError(f"not a saved graph, or a damaged one ({error!r})") from None
+    except MISFITS as error:
+        raise ModelError(f"not a saved graph, or a damaged one ({reason(error)})") from None
 
 
 register_func("node.SaveJSON", save_json)

@@ -23,7 +23,7 @@ from tvm.relay.expr import Call, Constant, Expr, Function, Let, Var
 from tvm.relay.formats import scanner
 from tvm.relay.formats.attributes import stored_call, stored_field
 from tvm.relay.formats.nodes import load_json
-from tvm.relay.formats.scanner import NAME, NUMBER, Scanner
+from tvm.relay.formats.scanner import MISFITS, NAME, NUMBER, Scanner
 from tvm.relay.op import registry
 from tvm.relay.transform.base import with_result_types
 
@@ -347,9 +347,10 @@ def parse(
         return with_result_types(mod)
     except TVMError:
         raise
-    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+    except MISFITS as error:
         where = getattr(error, "__notes__", [source_name])[0]
-        raise ModelError(f"{where}: an attribute or an argument does not fit ({error})") from error
+        problem = f"an attribute or an argument does not fit ({scanner.reason(error)})"
+        raise ModelError(f"{where}: {problem}") from error
 
 
 def fromtext(source: str, source_name: str = "from_string") -> IRModule:

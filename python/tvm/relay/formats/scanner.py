@@ -13,11 +13,13 @@ import numpy as np
 from tvm.error import DiagnosticError, TVMError
 from tvm.ir import scalar
 from tvm.ir import type as types
+from tvm.ir.type import MAX_NESTING
 from tvm.runtime.dtype import DTYPES
 
 T = TypeVar("T")
 VERSION = "0.0.5"
-MAX_NESTING = 64  # Of types, patterns and attributes. Expressions have no limit.
+# What making or typing a node raises when the parts that a file gives it do not fit.
+MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 SIZES, NAMES = "tvm_relay.sizes", "tvm_relay.names"  # Entries of the metadata.
 
 WORD = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
@@ -32,6 +34,11 @@ _KEYWORDS = {"None": None, "nullptr": None, "True": True, "False": False}
 INFIX = ({"+": "add", "-": "sub"}, {"*": "mul"})
 CALLED = ("floordiv", "floormod", "min", "max")  # `//` would start a comment.
 RESERVED = {*_KEYWORDS, *CALLED, *DTYPES, "meta", "fn", "ref", "Ref", "Tensor", "_", "inff", "nanf"}
+
+
+def reason(error: Exception) -> str:
+    is_deep = isinstance(error, RecursionError)
+    return "a formula or a list nests too deep" if is_deep else " ".join(str(error).split())
 
 
 def literal(text: str) -> tuple[int | float, str]:
@@ -105,8 +112,8 @@ class Scanner:
             yield
         except DiagnosticError:
             raise
-        except (TVMError, TypeError, ValueError, OverflowError) as error:
-            self.fail(" ".join(str(error).split()), position)
+        except (TVMError, *MISFITS) as error:
+            self.fail(reason(error), position)
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -61,6 +61,7 @@ class DevicePort(Port):
 
     def _adopt(self, address: int, capacity: int) -> None:
         self._block = Block(self.device.gpu, capacity, address)
+        self._address, self.array = address, None
 
     def take(self) -> Any:
         """A copy leaves the next run the same addresses, and so the same graph to replay.

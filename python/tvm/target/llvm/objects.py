@@ -10,11 +10,12 @@ from typing import TypeVar
 import llvmlite
 import llvmlite.binding as llvm
 
+from tvm.runtime.locks import awaited_by_fork
 from tvm.target import cache as disk_cache
 from tvm.target.target import Target
 
 T = TypeVar("T")
-_lock = threading.Lock()  # A target machine is not thread-safe.
+_lock = awaited_by_fork(threading.Lock())  # A target machine is not thread-safe.
 # Part of the cache key: change it with the options below.
 _RECIPE = f"llvmlite {llvmlite.__version__}, O1, pic, small"
 

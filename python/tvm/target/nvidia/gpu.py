@@ -67,7 +67,7 @@ def target_of_tag(tag: str) -> str:
 
 
 def _count(options: Mapping[str, str], key: str, default: int) -> int:
-    if not (text := options.get(key, str(default))).isdecimal() or not int(text):
+    if not re.fullmatch(r"\d{1,9}", text := options.get(key, str(default))) or not int(text):
         raise UnsupportedError(f"-{key} is {text!r}: expected a positive number")
     return int(text)
 

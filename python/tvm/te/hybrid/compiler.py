@@ -13,7 +13,7 @@ import operator
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 from tvm.error import DTypeError, ShapeError, UnsupportedError
@@ -34,6 +34,7 @@ from tvm.ir.scalar import (
     select,
 )
 from tvm.runtime.dtype import DTYPES
+from tvm.runtime.locks import cached_property
 from tvm.te.operation import as_shape, routine
 from tvm.te.tensor import Tensor
 from tvm.tir.buffer import DeclaredBuffer, decl_buffer

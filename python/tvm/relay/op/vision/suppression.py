@@ -227,7 +227,7 @@ def regular_non_max_suppression(
     require_rank(scores, 3)
     has_classes = not isinstance(scores.shape[2], int) or num_classes <= scores.shape[2]
     require(num_classes > 0 and has_classes, "scores for {} classes", num_classes, got=scores)
-    columns = const(list(range(-num_classes, 0)))
+    columns = arange(const(-num_classes), const(0), dtype="int32")
     scores = transpose(take(scores, columns, 2, mode="raise"), [0, 2, 1])
     chosen = select_boxes(
         boxes,
