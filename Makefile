@@ -8,6 +8,7 @@ GPU_SUITES := control_flow data_types operators qnn run_time_values
 .NOTPARALLEL:
 
 test: .venv/test.installed
+	docker/install-system.sh
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

@@ -19,6 +19,7 @@ from tvm import relay
 from tvm.contrib import graph_executor
 
 assert tvm.__file__.startswith(sys.prefix)
+assert "TVMModel" in open(tvm.runtime.include_dir() + "/tvm_relay.h").read()
 mod, params = relay.frontend.from_onnx(onnx.load("m.onnx"), {"x": (2, 4)})
 with tvm.transform.PassContext(opt_level=3):
     lib = relay.build(mod, "llvm", params=params)

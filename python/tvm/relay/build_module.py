@@ -129,7 +129,13 @@ def build(
         raise TypeError("build takes an Executor and a Runtime; pass weights as params=...")
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("memory pools are not supported: a model plans its own memory")
-    machine = Target.resolve(target, target_host)
+    levels = Target.resolve(target, target_host).levels
+    return Executable.best_of([_build_level(ir_mod, each, params, mod_name) for each in levels])
+
+
+def _build_level(
+    ir_mod: IRModule | Function, machine: Target, params: Mapping[str, Any] | None, mod_name: str
+) -> Executable:
     mod, _ = optimize(ir_mod, machine, params)
     with CodeGenerator(machine) as code:
         compiler = KernelCompiler(code)

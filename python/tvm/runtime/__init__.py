@@ -17,6 +17,7 @@ __getattr__ = lazy_names(
         "device": ".devices:device",
         "enabled": ".devices:enabled",
         "gpu": ".devices:gpu",
+        "include_dir": ".c_interface:include_dir",
         "load_module": ".package:load_module",
         "ndarray": ".ndarray",
         "num_threads": ".system:thread_count",

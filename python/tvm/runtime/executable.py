@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -18,7 +17,8 @@ from tvm.runtime.abi import Slot
 from tvm.runtime.cuda.context import DeviceContext
 from tvm.runtime.cuda.module import DeviceCode, Resident
 from tvm.runtime.devices import CUDA, Device, cpu, cuda
-from tvm.runtime.native import Library, MachineCode, RunContext
+from tvm.runtime.locks import cached_property
+from tvm.runtime.native import Library, MachineCode, RunContext, best_level
 from tvm.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ SEQUENCE, OPTIONAL = "Sequence", "Optional"
 
 def _as_shape(sizes: Iterable[int | None]) -> tuple[int | None, ...]:
     return tuple(sizes)
+
+
+def _as_texts(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(texts)
 
 
 @attrs.frozen
@@ -88,14 +92,31 @@ class Entry:
         return [0, *itertools.accumulate(lengths)]
 
 
+def leaf_count(nesting: Any) -> int:
+    return sum(map(leaf_count, nesting)) if isinstance(nesting, list | tuple) else 1
+
+
 @attrs.frozen
 class Step:
-    """A kernel call or a check. `flops` and `bytes` are 0 where they depend on run-time sizes."""
+    """A kernel call or a check.
+
+    Where `flops` and `bytes` depend on run-time sizes they are 0, and `work` has their formulas.
+    `value` names the result, and `reads` the results and the model's inputs that it is made from.
+    """
 
     where: str
     kernel: str = ""
     flops: int = 0
     bytes: int = 0
+    work: tuple[str, ...] = attrs.field(default=(), converter=_as_texts)
+    nodes: tuple[str, ...] = attrs.field(default=(), converter=_as_texts)  # The model's own names.
+    value: str = ""
+    reads: tuple[str, ...] = attrs.field(default=(), converter=_as_texts)
+
+    @property
+    def operators(self) -> str:
+        """The kernel's name, without its prefix and its hash."""
+        return self.kernel.removeprefix("tvmgen_").rpartition("_")[0]
 
 
 def fingerprint(array: np.ndarray) -> str:
@@ -119,6 +140,31 @@ class Executable:
     constants: np.ndarray
     sources: Mapping[str, Callable[[], str]] = attrs.field(factory=dict)
     gpu_code: DeviceCode | None = None
+    other_levels: tuple[Executable, ...] = ()  # The same model, for CPUs with other features.
+
+    @property
+    def levels(self) -> list[Executable]:
+        """All that a package of this model carries, slowest first."""
+        every = [attrs.evolve(self, other_levels=()), *self.other_levels]
+        return sorted(every, key=lambda level: len(level.code.features))
+
+    @staticmethod
+    def best_of(levels: Sequence[Executable]) -> Executable:
+        """The fastest that runs on this machine, or else the slowest. It keeps the others."""
+        best = levels[best_level([level.code for level in levels])]
+        return attrs.evolve(best, other_levels=tuple(each for each in levels if each is not best))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the package, so the machine that reads it picks its own level."""
+        from tvm.runtime.package import from_bytes, to_bytes
+
+        return from_bytes, (to_bytes(self),)
+
+    def __deepcopy__(self, memo: object = None) -> Executable:
+        """Nothing in it changes, and a copy by way of the package would lose the sources."""
+        return self
+
+    __copy__ = __deepcopy__
 
     @property
     def imported_modules(self) -> list[DeviceCode]:
@@ -202,11 +248,20 @@ class Executable:
         return self.sources[fmt]()
 
     def export_library(
-        self, file_name: str | os.PathLike[str], fcompile: None = None, workspace_dir: object = None
+        self,
+        file_name: str | os.PathLike[str],
+        fcompile: None = None,
+        workspace_dir: object = None,
+        *,
+        cc: str | None = None,
+        options: Sequence[str] | None = None,
     ) -> None:
-        """Save for `tvm.runtime.load_module` and `tvmc run`: as a package, or in a .so file."""
+        """Save as a package, or as a .so file, which C programs can use too.
+
+        That is linked with `options` by the C compiler `cc`, or `$CC`, or the target's usual one.
+        """
         from tvm.runtime.package import save_package
 
         if fcompile:
-            raise UnsupportedError("fcompile is not supported: name the linker in the variable CC")
-        save_package(self, file_name)
+            raise UnsupportedError("fcompile is not supported: name the linker in cc= or in CC")
+        save_package(self, file_name, cc, options or ())

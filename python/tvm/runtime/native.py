@@ -30,9 +30,11 @@ from tvm.runtime.abi import (
     Pool,
 )
 from tvm.runtime.devices import Device
+from tvm.runtime.locks import awaited_by_fork
 
 Native = Callable[[Any, Any], int]  # An entry, which takes a context and a frame.
-_lock = threading.RLock()
+_lock = awaited_by_fork(threading.RLock())
+awaited_by_fork(llvm.ffi.lib._lock, is_innermost=True)
 _library_names = (f"library{number}" for number in itertools.count())  # LLVM never reuses one.
 
 
@@ -50,6 +52,10 @@ class MachineCode:
     support: bytes
     objects: Sequence[bytes]
 
+    @property
+    def runs_here(self) -> bool:
+        return self.architecture == platform.machine() and host_features() >= set(self.features)
+
     def check_host(self) -> None:
         if self.architecture != platform.machine():
             built, here = self.architecture, platform.machine()
@@ -60,12 +66,21 @@ class MachineCode:
             )
 
 
+def best_level(codes: Sequence[MachineCode]) -> int:
+    """The position of the code with the most features that runs here, or else the fewest."""
+    order = sorted(range(len(codes)), key=lambda n: len(codes[n].features))
+    return next((n for n in reversed(order) if codes[n].runs_here), order[0])
+
+
 def _link(
     builder: llvm.JITLibraryBuilder, jit: llvm.LLJIT, name: str, exports: Sequence[str]
 ) -> Any:
     for symbol in exports:
         builder.export_symbol(symbol)
-    return builder.add_current_process().link(jit, name)
+    try:
+        return builder.add_current_process().link(jit, name)
+    except RuntimeError as error:
+        raise PackageError(f"the model's code cannot be linked: {error}") from None
 
 
 class _Process:

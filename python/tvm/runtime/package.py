@@ -7,8 +7,8 @@ import io
 import json
 import os
 import tarfile
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +19,19 @@ from tvm.error import PackageError, UnsupportedError
 from tvm.runtime import abi, shared_library, system
 from tvm.runtime.built import FunctionModule
 from tvm.runtime.cuda.module import DeviceCode, Image
-from tvm.runtime.executable import Contents, Entry, Executable, Step, TensorInfo
-from tvm.runtime.native import MachineCode
+from tvm.runtime.dtype import DTYPES
+from tvm.runtime.executable import (
+    OBJECT,
+    OPTIONAL,
+    SEQUENCE,
+    Contents,
+    Entry,
+    Executable,
+    Step,
+    TensorInfo,
+    leaf_count,
+)
+from tvm.runtime.native import MachineCode, best_level
 
 FORMAT = "tvm-relay package"
 VERSION = 3
@@ -49,30 +60,40 @@ class _Reader:
         return bytes(part)
 
 
-def save_package(executable: Executable, path: str | os.PathLike[str]) -> None:
+def save_package(
+    executable: Executable, path: str | os.PathLike[str], cc: str | None, options: Sequence[str]
+) -> None:
     suffix = Path(path).suffix.lower()
     if suffix in (".dylib", ".dll", ".o"):
         raise UnsupportedError(f"{path}: a model is saved as a .tar package or a .so library")
+    write = partial(_write_archive, executable.levels)
     with system.replacing(path) as file:
         if suffix == ".so":
-            shared_library.write(executable.code, partial(_write_archive, executable), file)
+            shared_library.write(executable.levels, write, file, cc, options)
         else:
-            _write_archive(executable, file)
+            write(file)
+
+
+def to_bytes(executable: Executable) -> bytes:
+    _write_archive(executable.levels, archive := io.BytesIO())
+    return archive.getvalue()
 
 
 def save_object(executable: Executable, path: str | os.PathLike[str]) -> None:
     """An object file that holds the package, for a program that runs the linker itself."""
-    _write_archive(executable, archive := io.BytesIO())
     with system.replacing(path) as file:
-        file.write(shared_library.holder(archive.getvalue(), executable.code.architecture))
+        file.write(shared_library.holder(to_bytes(executable), executable.code.architecture))
 
 
-def _write_archive(executable: Executable, file: IO[bytes]) -> None:
+def _prefix(level: int) -> str:
+    return f"level{level}." if level else ""
+
+
+def _level_members(executable: Executable, **more: object) -> dict[str, memoryview]:
+    """All but the weights. `more` goes into the manifest."""
     code, gpu_code = executable.code, executable.gpu_code
-    images, apart = (
-        gpu_code.images if gpu_code else (),
-        ("code", "constants", "sources", "gpu_code"),
-    )
+    images = gpu_code.images if gpu_code else ()
+    apart = ("code", "constants", "sources", "gpu_code", "other_levels")
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -83,59 +104,103 @@ def _write_archive(executable: Executable, file: IO[bytes]) -> None:
         "objects": len(code.objects),
         "gpu": gpu_code
         and {"architecture": gpu_code.architecture, "images": [i.kernels for i in images]},
+        **more,
     }
-    members = {
+    return {
         MANIFEST: memoryview(json.dumps(manifest, indent=1).encode()),
         SUPPORT: memoryview(code.support),
         **{f"{number}.o": memoryview(image) for number, image in enumerate(code.objects)},
         **{f"{n}.cu": memoryview(image.source.encode()) for n, image in enumerate(images)},
         **{f"{n}.gpu": memoryview(image.binary) for n, image in enumerate(images)},
-        CONSTANTS: executable.constants.data,
     }
+
+
+def _write_archive(levels: Sequence[Executable], file: IO[bytes]) -> list[int]:
+    """Returns the offset of each level's weights. Levels that pack them alike share them."""
+    members, weights, offsets = dict[str, memoryview](), list[str](), dict[str, int]()
+    for number, level in enumerate(levels):
+        alike = (name for name in weights if np.array_equal(members[name], level.constants))
+        weights.append(next(alike, _prefix(number) + CONSTANTS))
+        own = _level_members(level, constants=weights[-1], levels=len(levels))
+        members |= {_prefix(number) + name: data for name, data in own.items()}
+        members[weights[-1]] = level.constants.data
     members[CHECKSUMS] = memoryview(b"".join(_checksum_line(*item) for item in members.items()))
     with tarfile.open(fileobj=file, mode="w|") as tar:
         for name, data in members.items():
             info = tarfile.TarInfo(name)
             info.size = len(data)
             tar.addfile(info, _Reader(data))
+            offsets[name] = tar.offset - info.size - -info.size % tarfile.BLOCKSIZE
+    return [offsets[name] for name in weights]
 
 
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Executable:
     """Read a package. It holds machine code, so load only what you would run as a program."""
     with open(path, "rb") as file:
         try:
-            return _executable(_members(file))
+            executable = _executable(_Archive(file))
+            executable.code.check_host()
         except PackageError as error:
             raise PackageError(f"{path}: {error}") from None
-        except (KeyError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             raise PackageError(f"{path}: the package is damaged ({error!r})") from None
+    return executable
 
 
-def _members(file: io.BufferedReader) -> dict[str, np.ndarray]:
-    """Each file of the archive, read straight into memory that kernels can use."""
-    if not file.seekable():
-        raise PackageError("a package is read from a file, not from a pipe")
-    file.seek(shared_library.package_offset(file))
-    try:
-        with tarfile.open(fileobj=file, mode="r:") as tar:
-            entries = [entry for entry in tar if entry.isfile()]
-    except tarfile.TarError:
-        raise PackageError(f"not a {FORMAT}, or one that is cut short") from None
-    members = {}
-    for entry in entries:
-        block = members[os.path.normpath(entry.name)] = system.allocate(entry.size)
-        file.seek(entry.offset_data)
-        file.readinto(block.data)
-    return members
+def from_bytes(package: bytes) -> Executable:
+    """Pickles name this function. A model for another CPU is refused only when it is to run."""
+    return _executable(_Archive(io.BytesIO(package)))
 
 
-def _manifest(members: Mapping[str, np.ndarray]) -> dict[str, Any]:
+class _Archive:
+    """The members of a package, checked as they are read."""
+
+    def __init__(self, file: io.BufferedReader | io.BytesIO) -> None:
+        if not file.seekable():
+            raise PackageError("a package is read from a file, not from a pipe")
+        file.seek(shared_library.package_offset(file))
+        try:
+            with tarfile.open(fileobj=file, mode="r:") as tar:
+                plain = (each for each in tar if each.isfile() and not each.issparse())
+                self.members = {os.path.normpath(each.name): each for each in plain}
+        except (tarfile.TarError, OSError, OverflowError, MemoryError):  # Sizes may be absurd.
+            raise PackageError(f"not a {FORMAT}, or one that is cut short") from None
+        self._file = file
+
+    def unchecked(self, name: str, is_needed: bool = True) -> np.ndarray:
+        """In memory that kernels can use or, if no kernel will, left in the file."""
+        if name not in self.members:
+            raise PackageError(f"the package is damaged or cut short: it has no {name}")
+        member = self.members[name]
+        if member.size and not is_needed and not isinstance(self._file, io.BytesIO):
+            return np.memmap(self._file, np.uint8, "r", member.offset_data, member.size)
+        block = system.allocate(member.size)
+        self._file.seek(member.offset_data)
+        self._file.readinto(block.data)
+        return block
+
+    @cached_property
+    def _checksums(self) -> bytes:
+        return self.unchecked(CHECKSUMS).tobytes()
+
+    def array(self, name: str, is_needed: bool = True) -> np.ndarray:
+        block = self.unchecked(name, is_needed)
+        if _checksum_line(name, block.data) not in self._checksums:
+            raise PackageError(f"the package is damaged: {name} does not match its checksum")
+        return block
+
+    def read(self, name: str) -> bytes:
+        return self.array(name).tobytes()
+
+
+def _check_format(archive: _Archive) -> None:
     """The version comes first: another one may keep its checksums in another way."""
-    if "mod.json" in members:
+    if "mod.json" in archive.members:
         raise PackageError(
             "a package of Apache TVM, which cannot run here; compile the model again"
         )
-    manifest = dict(json.loads(members[MANIFEST].tobytes())) if MANIFEST in members else {}
+    text = archive.unchecked(MANIFEST).tobytes() if MANIFEST in archive.members else b"{}"
+    manifest = dict(json.loads(text))
     if manifest.get("format") != FORMAT:
         raise PackageError(f"not a {FORMAT}")
     for key, known in (("version", VERSION), ("abi", abi.VERSION)):
@@ -144,17 +209,6 @@ def _manifest(members: Mapping[str, np.ndarray]) -> dict[str, Any]:
                 f"its {key} is {manifest[key]}, and this release reads up to {known}; "
                 "upgrade tvm-relay, or compile the model again"
             )
-    return manifest
-
-
-def _verify(members: Mapping[str, np.ndarray], names: list[str]) -> None:
-    for name in (*names, CHECKSUMS):
-        if name not in members:
-            raise PackageError(f"the package is damaged or cut short: it has no {name}")
-    recorded = members[CHECKSUMS].tobytes()
-    for name in names:
-        if _checksum_line(name, members[name].data) not in recorded:
-            raise PackageError(f"the package is damaged: {name} does not match its checksum")
 
 
 def _entries(manifest: Mapping[str, Any]) -> Any:
@@ -169,10 +223,21 @@ def _entries(manifest: Mapping[str, Any]) -> Any:
 
 
 def _info(contents: Any = None, **others: Any) -> TensorInfo:
-    return TensorInfo(contents=contents and Contents(**contents), **others)
+    info = TensorInfo(contents=Contents(**contents) if contents else None, **others)
+    if not isinstance(info.name, str) or info.dtype not in (*DTYPES, OBJECT):
+        raise ValueError(f"{info.name} is a {info}")
+    if info.contents and not {*info.contents.containers} & {SEQUENCE, OPTIONAL}:
+        raise ValueError(f"{info.name} is in no container")
+    return info
 
 
 def _entry(inputs: list[Any], outputs: list[Any], **others: Any) -> Entry:
+    if not others["symbol"] or not others["symbol"].isprintable():  # LLVM aborts on an empty one.
+        raise ValueError("an entry has no symbol")
+    if not all(isinstance(name, str) for name, _ in others["parameters"]):
+        raise ValueError("a parameter's name is not text")
+    if sum(leaf_count(nesting) for _, nesting in others["parameters"]) != len(inputs):
+        raise ValueError("the parameters do not match the inputs")
     return Entry(
         inputs=tuple(_info(**info) for info in inputs),
         outputs=tuple(_info(**info) for info in outputs),
@@ -180,31 +245,36 @@ def _entry(inputs: list[Any], outputs: list[Any], **others: Any) -> Entry:
     )
 
 
-def _gpu_code(
-    members: Mapping[str, np.ndarray], architecture: str, images: list[Any]
-) -> DeviceCode:
+def _gpu_code(archive: _Archive, architecture: str, images: list[Any]) -> DeviceCode:
     def image(number: int, kernels: Mapping[str, int]) -> Image:
-        _verify(members, names := [f"{number}.cu", f"{number}.gpu"])
-        source, binary = (members[name].tobytes() for name in names)
-        return Image(source.decode(), binary, kernels)
+        return Image(archive.read(f"{number}.cu").decode(), archive.read(f"{number}.gpu"), kernels)
 
     return DeviceCode(architecture, [image(*each) for each in enumerate(images)])
 
 
-def _executable(members: Mapping[str, np.ndarray]) -> Executable:
-    manifest = _manifest(members)
-    _verify(members, [MANIFEST])
-    images = [SUPPORT, *(f"{number}.o" for number in range(manifest["objects"]))]
-    _verify(members, [*images, CONSTANTS])
-    support, *objects = (members[name].tobytes() for name in images)
-    features = tuple(manifest["features"])
-    code = MachineCode(manifest["architecture"], features, support, objects)
-    code.check_host()
-    return (FunctionModule if manifest.get("kind") == "functions" else Executable)(
-        **{key: manifest[key] for key in ("name", "target", "folded", "bytecode")},
-        entries={name: _entry(**fields) for name, fields in _entries(manifest).items()},
-        steps=tuple(Step(**step) for step in manifest["steps"]),
-        code=code,
-        constants=members[CONSTANTS],
-        gpu_code=_gpu_code(members, **manifest["gpu"]) if manifest.get("gpu") else None,
-    )
+def _machine_code(archive: _Archive, manifest: Mapping[str, Any], prefix: str) -> MachineCode:
+    objects = [archive.read(f"{prefix}{number}.o") for number in range(manifest["objects"])]
+    features, support = tuple(manifest["features"]), archive.read(prefix + SUPPORT)
+    return MachineCode(manifest["architecture"], features, support, objects)
+
+
+def _executable(archive: _Archive) -> Executable:
+    _check_format(archive)
+    manifests = [first := json.loads(archive.read(MANIFEST))]
+    for number in range(1, first.get("levels", 1)):
+        manifests.append(json.loads(archive.read(_prefix(number) + MANIFEST)))
+    codes = [_machine_code(archive, each, _prefix(n)) for n, each in enumerate(manifests)]
+    names = [manifest.get("constants", CONSTANTS) for manifest in manifests]
+    weights = {name: archive.array(name, name == names[best_level(codes)]) for name in set(names)}
+    levels = [
+        (FunctionModule if manifest.get("kind") == "functions" else Executable)(
+            **{key: manifest[key] for key in ("name", "target", "folded", "bytecode")},
+            entries={name: _entry(**fields) for name, fields in _entries(manifest).items()},
+            steps=tuple(Step(**step) for step in manifest["steps"]),
+            code=code,
+            constants=weights[member],
+            gpu_code=_gpu_code(archive, **manifest["gpu"]) if manifest.get("gpu") else None,
+        )
+        for manifest, code, member in zip(manifests, codes, names, strict=True)
+    ]
+    return Executable.best_of(levels)

@@ -1,45 +1,104 @@
-"""A model as an ELF shared library: its code, linked, and its package in a section of its own."""
+"""A model as an ELF shared library: its code and a C interface, linked, and its whole package."""
 
 from __future__ import annotations
 
 import os
+import platform
+import re
 import shlex
 import shutil
 import struct
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import IO
 
 import llvmlite.binding as llvm
 
 from tvm.error import PackageError
-from tvm.runtime.native import MachineCode
+from tvm.runtime import c_interface
+from tvm.runtime.executable import Executable
 
 SECTION = ".tvm_package"
-_EMBEDDING = f""".section {SECTION},"",%progbits
-.incbin "package.tar"
+# The section is mapped, and kernels read the weights where they lie in it.
+_EMBEDDING = f""".section {SECTION},"a",%progbits
+.balign 4096
+.globl package
+.hidden package
+package: .incbin "package.tar"
 .section .note.GNU-stack,"",%progbits
 """
+_OPTIONS = (
+    *("-shared", "-fPIC", "-O1", "-fvisibility=hidden", "-pthread"),
+    "-Wl,-Bsymbolic",  # Every library has the same symbols, and has to call its own.
+    "-Wl,-z,now,--wrap=pthread_create",  # For c/workers.c.
+    # Behind everything else, so that weights of any size never come between code and its data.
+    f"-Wl,--section-start={SECTION}=0x10000000",
+)
 
 
-def write(code: MachineCode, write_package: Callable[[IO[bytes]], None], file: IO[bytes]) -> None:
-    """The linker is the C compiler that `CC` names, or `cc`."""
-    compiler = shlex.split(os.environ.get("CC") or "cc")
+def _sections(file: IO[bytes]) -> Iterator[tuple[bytes, int, int]]:
+    """The start of each one's name, its offset and its size."""
+    file.seek(0)
+    table, length, count, names = struct.unpack_from("<Q10xHHH", file.read(64), 0x28)
+    file.seek(table)
+    sections = [struct.unpack_from("<I20xQQ", file.read(length)) for _ in range(count)]
+    for label, offset, size in sections:
+        file.seek(sections[names][1] + label)
+        yield file.read(32).partition(b"\0")[0], offset, size
+
+
+def _renamed(names: bytes, level: int) -> bytes:
+    """Each level needs symbols of its own. They keep their length, and so their place."""
+    return re.sub(rb"tvm(?!_call_packed)", b"v%02d" % level, names) if level else names
+
+
+def _object_for(image: bytes, level: int) -> bytes:
+    start, size = next(place for name, *place in _sections(BytesIO(image)) if name == b".strtab")
+    return image[:start] + _renamed(image[start : start + size], level) + image[start + size :]
+
+
+def _compiler(cc: str | None, architecture: str) -> list[str]:
+    usual = "cc" if architecture == platform.machine() else f"{architecture}-linux-gnu-gcc"
+    compiler = shlex.split(cc or os.environ.get("CC") or usual)
     if not shutil.which(compiler[0]):
         raise PackageError(
             f"a .so file needs {compiler[0]} to link it; a .tar package needs nothing"
         )
+    return compiler
+
+
+def write(
+    levels: Sequence[Executable],
+    write_package: Callable[[IO[bytes]], Sequence[int]],
+    file: IO[bytes],
+    cc: str | None,
+    options: Sequence[str],
+) -> None:
+    """`write_package` returns the offset of each level's weights."""
+    compiler = _compiler(cc, levels[0].code.architecture)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        sources = {f"{n}.o": image for n, image in enumerate([code.support, *code.objects])}
-        sources["package.s"] = _EMBEDDING.encode()
+        with (folder / "package.tar").open("wb") as package:
+            offsets = write_package(package)
+        symbols = [
+            {key: _renamed(each.symbol.encode(), n).decode() for key, each in level.entries.items()}
+            for n, level in enumerate(levels)
+        ]
+        sources = c_interface.sources(levels, symbols, offsets) | {"package.s": _EMBEDDING.encode()}
+        for n, level in enumerate(levels):
+            for number, image in enumerate([level.code.support, *level.code.objects]):
+                sources[f"{n}-{number}.o"] = _object_for(image, n)
         for source, data in sources.items():
             (folder / source).write_bytes(data)
-        with (folder / "package.tar").open("wb") as package:
-            write_package(package)
-        command = [*compiler, "-shared", "-o", "model.so", *sources, "-pthread", "-lm"]
+        command = [
+            *(*compiler, *_OPTIONS, "-I", c_interface.include_dir(), "-o", "model.so"),
+            *("-x", "c", *sorted(each for each in sources if each.endswith(".c"))),
+            *("-x", "none", *(each for each in sources if each.endswith((".o", ".s")))),
+            *(*options, "-lm"),
+        ]
         linked = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if linked.returncode:
             raise PackageError(f"{compiler[0]} could not link the model: {linked.stderr.strip()}")
@@ -62,17 +121,12 @@ def holder(package: bytes, architecture: str) -> bytes:
 
 def package_offset(file: IO[bytes]) -> int:
     """Where the package starts: at 0, unless the file is a library."""
-    header = file.read(64)
-    if not header.startswith(b"\x7fELF\x02\x01"):
+    if file.read(6) != b"\x7fELF\x02\x01":
         return 0
     try:
-        table, length, count, names = struct.unpack_from("<Q10xHHH", header, 0x28)
-        file.seek(table)
-        sections = [struct.unpack_from("<I20xQQ", file.read(length)) for _ in range(count)]
-        for label, offset, _ in sections:
-            file.seek(sections[names][1] + label)
-            if file.read(len(SECTION) + 1) == SECTION.encode() + b"\0":
-                return int(offset)
+        for name, offset, _ in _sections(file):
+            if name == SECTION.encode():
+                return offset
     except (struct.error, IndexError, OverflowError, OSError):
         raise PackageError("the library is damaged or cut short") from None
     raise PackageError("a library that tvm-relay did not write; compile the model again")

@@ -71,7 +71,7 @@ class TargetKind:
 
 def _parse(text: str) -> tuple[str, dict[str, str]]:
     text = re.sub(r"^nvidia/\S*", lambda tag: gpus.target_of_tag(tag[0]), text.strip().lower())
-    kind, *options = re.split(r"\s+-+(?=[a-z_-][a-z\d_-]*(?:[=\s]|$))", text)
+    kind, *options = re.split(r"(?<!\s)\s+-++(?=[a-z_][a-z\d_-]*(?:[=\s]|$))", text)
     pairs = (re.split(r"\s*=\s*|\s+", option, maxsplit=1) for option in options)
     return kind, {key.replace("_", "-"): "".join(value) for key, *value in pairs}
 
@@ -104,7 +104,22 @@ class Target:
         self.keys = ["cuda", "gpu"] if self.is_gpu else ["cpu"]
         self.libs = list(filter(None, options.get("libs", "").split(",")))  # None is ever called.
         self.host = None if host is None else _host(host)
-        self._describe_gpu(options) if self.is_gpu else self._describe_cpu(options)
+        if self.is_gpu:
+            self._describe_gpu(options)
+        else:
+            several = "," in options.get("mcpu", "")
+            self._describe_cpu(self.levels[0]._options if several else options)
+
+    @property
+    def levels(self) -> list[Target]:
+        """One for each instruction set in `-mcpu=a,b,c`, oldest first. This target is like that."""
+        if self.is_gpu or "," not in (names := self._options.get("mcpu", "")):
+            return [self]
+        if not all(cpus := [name.strip() for name in names.split(",")]):
+            raise UnsupportedError(f"-mcpu={names} has an empty name")
+        every = (Target({"kind": "llvm", **self._options, "mcpu": cpu}, self.host) for cpu in cpus)
+        distinct = {level.features: level for level in every}
+        return sorted(distinct.values(), key=lambda level: len(level.features))
 
     def _describe_gpu(self, options: dict[str, str]) -> None:
         self.gpu = gpus.describe(options)
@@ -131,7 +146,7 @@ class Target:
         self.tune_cpu: str = llvm.get_host_cpu_name() if is_host else self.mcpu or "generic"
         self.cache_bytes = (is_host and system.level_2_cache_bytes()) or 1 << 20  # Level 2.
         cores = options.get("num-cores") or str(system.thread_count())
-        if not cores.isdecimal() or not int(cores):
+        if not re.fullmatch(r"\d{1,9}", cores) or not int(cores):
             raise UnsupportedError(f"-num-cores is {cores!r}: expected a positive number")
         self.num_cores = int(cores)
         per_core = STREAMING_RATES.get(self.tune_cpu, STREAMING_RATE)
