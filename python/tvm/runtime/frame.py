@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvm.error import InputError
-from tvm.runtime.abi import Context
+from tvm.runtime.abi import Context, Slot
 from tvm.runtime.cuda.memory import Block
 from tvm.runtime.cuda.port import DevicePort
 from tvm.runtime.executable import OBJECT, Executable, fingerprint
@@ -96,4 +96,5 @@ class Frame:
         # Code of ABI version 1 writes the time at the start, and then the time after each step.
         spent = np.diff(np.maximum.accumulate(clock, axis=1)) if clock[0, 0] else clock[:, 1:]
         seconds = (np.median(spent, axis=0) / 1e9).tolist()
-        return Profile(tuple(call for call in zip(steps, seconds, strict=True) if call[0].kernel))
+        shapes = [port.words[Slot.SHAPE :].tolist() for port in self.inputs]
+        return Profile.of(zip(steps, seconds, strict=True), shapes, not self.executable.gpu_code)

@@ -20,17 +20,18 @@ class GraphModuleDebug(GraphModule):
         return self._frame.profile(partial(super().run, **inputs), repeat)
 
     def run(self, /, number: int = 10, repeat: int = 1, **inputs: Any) -> None:
-        table = self.profile(number * repeat, **inputs).table()
-        print(table)
+        profile = self.profile(number * repeat, **inputs)
+        print(profile)
         if self.dump_root:
             Path(self.dump_root).mkdir(parents=True, exist_ok=True)
-            Path(self.dump_root, "profile.txt").write_text(table + "\n")
+            Path(self.dump_root, "profile.txt").write_text(f"{profile}\n", "utf-8")
+            Path(self.dump_root, "profile.html").write_text(profile.html(), "utf-8")
 
 
 def create(
     graph_json_str: str, libmod: Executable, device: Device, dump_root: str | None = None
 ) -> GraphModuleDebug:
-    """With `dump_root`, each run also writes its table to profile.txt there."""
+    """With `dump_root`, each run also writes profile.txt and profile.html there."""
     module = GraphModuleDebug(
         graph_executor.create(graph_json_str, libmod, device).executable, device
     )

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tvm.driver.tvmc.errors import concerning
+from tvm.driver.tvmc.errors import concerning, require_contents
 from tvm.error import InputError
 from tvm.runtime.system import replacing
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """Never unpickles, so the file cannot run code."""
+    require_contents(path)
     with concerning(path), open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)

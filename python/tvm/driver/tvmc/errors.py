@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 from tvm.error import MismatchError, TVMError
 
+LFS_POINTER = b"version https://git-lfs"
+
 
 class TVMCException(TVMError):
-    """What `tvmc.load`, `compile` and `run` raise. `__cause__` has the original error, if any."""
+    """What the functions of `tvmc` raise. `__cause__` has the original error, if any."""
 
 
 def one_line(error: BaseException) -> str:
@@ -34,6 +36,17 @@ def concerning(path: str | os.PathLike[str] | None) -> Iterator[None]:
     except (TVMError, OSError, MemoryError) as error:
         is_named = path is None or getattr(error, "filename", None)
         raise TVMCException(("" if is_named else f"{path}: ") + one_line(error)) from error
+
+
+def require_contents(path: str | os.PathLike[str]) -> None:
+    """Name the two things that a failed download leaves behind. A pipe is left unread."""
+    if os.path.isfile(path):
+        with concerning(path), open(path, "rb") as file:
+            start = file.read(len(LFS_POINTER))
+        if not start:
+            raise TVMCException(f"{path}: the file is empty")
+        if start == LFS_POINTER:
+            raise TVMCException(f"{path}: a Git LFS pointer; fetch the file with `git lfs pull`")
 
 
 def require_destination(path: str | os.PathLike[str]) -> None:

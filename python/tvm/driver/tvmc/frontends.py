@@ -10,12 +10,13 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from tvm.driver.tvmc.errors import concerning
+from tvm.driver.tvmc.errors import concerning, require_contents
 from tvm.driver.tvmc.model import TVMCModel
+from tvm.driver.tvmc.progress import Progress
 from tvm.driver.tvmc.pytorch_files import read_pytorch
 from tvm.driver.tvmc.relay_files import read_text
 from tvm.error import ModelError, UnsupportedError
-from tvm.relay.frontend import from_onnx
+from tvm.relay import frontend
 
 # Any other name is read as ONNX: downloaded files often have no suffix, or an odd one.
 OTHER_FORMATS = {
@@ -31,16 +32,11 @@ OTHER_FORMATS = {
     ".relay": "relay",
     ".tflite": "tflite",
 }
-LFS_POINTER = b"version https://git-lfs"
 
 
-def _read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
+def read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
     with open(path, "rb") as file:
         data = file.read()
-    if not data:
-        raise ModelError("the file is empty")
-    if data.startswith(LFS_POINTER):
-        raise ModelError("a Git LFS pointer, not the model; fetch it with `git lfs pull`")
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:
@@ -48,11 +44,26 @@ def _read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
     # A file that ends between two fields still parses. Opsets came with IR version 3.
     if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
         raise ModelError("not an ONNX model, or one that is cut short")
+    folder, fields = os.path.dirname(path), (t.external_data for t in model.graph.initializer)
+    for name in {each.value for data in fields for each in data if each.key == "location"}:
+        if os.path.basename(name) == name:  # onnx judges any other location.
+            require_contents(os.path.join(folder, name))
     try:
-        onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(path)))
+        onnx.load_external_data_for_model(model, os.path.abspath(folder))
     except (onnx.checker.ValidationError, ValueError) as error:
         raise ModelError(f"its external data cannot be read: {error}") from error
     return model
+
+
+def format_of(path: str | os.PathLike[str], model_format: str | None) -> str:
+    """One of "onnx", "pytorch" and "relay", for a file that is there to be read."""
+    kind = (model_format or OTHER_FORMATS.get(Path(path).suffix.lower(), "onnx")).lower()
+    if kind not in ("onnx", "pytorch", "relay"):
+        raise UnsupportedError(
+            f'the model format "{kind}" is not supported; only onnx, pytorch and relay are'
+        )
+    require_contents(path)
+    return kind
 
 
 def load_model(
@@ -62,15 +73,11 @@ def load_model(
     **options: Any,
 ) -> TVMCModel:
     """Import a model. `options` go to `from_onnx` or `from_pytorch`."""
-    with concerning(path):
-        kind = model_format or OTHER_FORMATS.get(Path(path).suffix.lower(), "onnx")
-        if kind.lower() == "relay":
-            return TVMCModel(*read_text(path, shape_dict), source=path)
-        if kind.lower() == "pytorch":
-            return TVMCModel(*read_pytorch(path, shape_dict, **options), source=path)
-        if kind.lower() != "onnx":
-            raise UnsupportedError(
-                f'the model format "{kind}" is not supported; only onnx, pytorch and relay are'
-            )
-        mod, params = from_onnx(_read_onnx(path), shape_dict, **options)
-    return TVMCModel(mod, params, source=path)
+    with concerning(path), Progress(f"Importing {path}"):
+        match format_of(path, model_format):
+            case "relay":
+                return TVMCModel(*read_text(path, shape_dict), source=path)
+            case "pytorch":
+                arguments = read_pytorch(path, shape_dict)
+                return TVMCModel(*frontend.from_pytorch(*arguments, **options), source=path)
+        return TVMCModel(*frontend.from_onnx(read_onnx(path), shape_dict, **options), source=path)

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tvm
 from tvm.driver import tvmc
+from tvm.driver.tvmc import flags
 from tvm.driver.tvmc.errors import one_line, require_destination
-from tvm.driver.tvmc.shape_parser import parse_shape_string
+from tvm.driver.tvmc.refusals import reason_against
+from tvm.driver.tvmc.shape_parser import rejoined
 from tvm.error import TVMError
+
+Options = dict[str, Any]
 
 
 class Exit(IntEnum):
     SUCCESS = 0
     FAILURE = 1  # No command, or a bug of ours.
     USAGE = 2
+    FINDING = 3  # Something differs, or is unsupported.
     ERROR = 4
     MISSING_PACKAGE = 5
     INTERRUPTED = 130
+    BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,104 +39,94 @@ class _Parser(argparse.ArgumentParser):
         self.exit(Exit.USAGE, f"Error: {message} (see `{self.prog} --help`)\n")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
-    return int(text)
+def _source(options: Options) -> Options:
+    """Take out the arguments of `tvmc.load`."""
+    shapes = {name: x for given in options.pop("input_shapes", ()) for name, x in given.items()}
+    kind = options.pop("model_format", None)
+    return {"path": options.pop("FILE"), "model_format": kind, "shape_dict": shapes}
 
 
-def _compile(args: argparse.Namespace) -> None:
-    require_destination(args.output)
-    shapes = {name: shape for given in args.input_shapes for name, shape in given.items()}
-    tvmc.compile(
-        tvmc.load(args.FILE, args.model_format, shapes),
-        args.target,
-        args.opt_level,
-        package_path=args.output,
-        dump_code=args.dump_code,
-        disabled_pass=args.disabled_pass,
-        mod_name=args.module_name,
-        desired_layout=args.desired_layout,
-        mixed_precision=args.mixed_precision,
+def _compile(options: Options) -> Exit:
+    require_destination(output := options.pop("output"))
+    tvmc.compile(tvmc.load(**_source(options)), package_path=output, **options)
+    return Exit.SUCCESS
+
+
+def _run(options: Options) -> Exit:
+    outputs, report, top, table = (
+        options.pop(x, None) for x in ("outputs", "report", "print_top", "profile")
     )
-
-
-def _compile_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(command=_compile)
-    add = parser.add_argument
-    add("FILE", help="the model: ONNX, PyTorch (.pt2 or TorchScript), or Relay text (.relay)")
-    add("--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" or "cuda" (default: llvm)')
-    add("-o", "--output", default="module.tar", help="the package to write (default: module.tar)")
-    add("-O", "--opt-level", type=int, choices=range(4), default=3, help="(default: 3)")
-    add(
-        "--input-shapes",
-        type=parse_shape_string,
-        action="append",
-        default=[],
-        metavar="SHAPES",
-        help='such as "a:[1,3,224,224] b:[?,10]" (default: as in the model)',
-    )
-    add("--model-format", metavar="FORMAT", help="onnx, pytorch or relay, whatever the suffix says")
-    add("--dump-code", metavar="KINDS", help="any of relay,tir,ll,asm,cu; writes OUTPUT.KIND")
-    add("--disabled-pass", metavar="PASSES", help="passes to skip, separated by commas")
-    add("--desired-layout", metavar="LAYOUT", help="convert the convolutions to it first")
-    add("--mixed-precision", action="store_true", help="run products in float16")
-    add("--module-name", default="default", metavar="NAME", help='as in lib["default"](device)')
-
-
-def _run(args: argparse.Namespace) -> None:
-    if args.outputs is not None:
-        require_destination(args.outputs)
-    result = tvmc.run(
-        tvmc.TVMCPackage(args.PATH),
-        args.device,
-        inputs=args.inputs,
-        fill_mode=args.fill_mode,
-        benchmark=args.print_time,
-        repeat=args.repeat,
-        number=args.number,
-        profile=args.profile,
-        end_to_end=args.end_to_end,
-    )
-    if args.outputs is not None:
-        result.save(args.outputs)
-    if args.profile:
+    for path in (outputs, report):
+        if path is not None:
+            require_destination(path)
+    package = tvmc.TVMCPackage(options.pop("PATH"))
+    result = tvmc.run(package, profile=bool(table or report), **options)
+    if outputs is not None:
+        result.save(outputs)
+    if report is not None:
+        result.save_report(report, package.package_path)
+    if table:
         print(result.profile)
-    if args.print_time:
+    if result.times:
         print(result.format_times())
-    if args.print_top:
-        print(result.format_top(args.print_top))
+    if top:
+        print(result.format_top(top))
+    return Exit.SUCCESS
 
 
-def _run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(command=_run)
-    add = parser.add_argument
-    add("PATH", help="a package that `tvmc compile` wrote")
-    add("--device", help="cpu or cuda (default: the kind that the package was built for)")
-    add("-i", "--inputs", help="an .npz file with an array for each input's name")
-    add("-o", "--outputs", help="the .npz file to write output_0, output_1, ... to")
-    add(
-        "--fill-mode",
-        choices=("zeros", "ones", "random"),
-        help="fill inputs that are not given (default: random without -i; an error with it)",
-    )
-    add("--print-time", action="store_true", help="time the model")
-    add("--print-top", type=_count, metavar="N", help="show the N largest in row 0 of output_0")
-    add("--profile", action="store_true", help="time each kernel")
-    add("--end-to-end", action="store_true", help="also time copying inputs in and outputs out")
-    add("--repeat", type=_count, default=1, metavar="N", help="timings to take (default: 1)")
-    add("--number", type=_count, default=1, metavar="N", help="runs in each timing (default: 1)")
+def _inspect(options: Options) -> Exit:
+    print(description := tvmc.inspect(**_source(options)))
+    return Exit.FINDING if description.unsupported else Exit.SUCCESS
 
 
-def _parser() -> argparse.ArgumentParser:
+def _check(options: Options) -> Exit:
+    print(verdict := tvmc.check(**_source(options), **options))
+    return Exit.SUCCESS if verdict.agrees else Exit.FINDING
+
+
+def _tune(options: Options) -> Exit:
+    require_destination(output := options.pop("output"))
+    tvmc.tune(tvmc.load(**_source(options)), tuning_records=output, **options)
+    return Exit.SUCCESS
+
+
+COMMANDS = {
+    "compile": (_compile, flags.for_compile, "compile a model to a package"),
+    "run": (_run, flags.for_run, "run, time or profile a package"),
+    "inspect": (
+        _inspect,
+        flags.for_inspect,
+        "list inputs, outputs, operators and what is unsupported",
+    ),
+    "check": (_check, flags.for_check, "compare a model with ONNX Runtime or PyTorch"),
+    "tune": (_tune, flags.for_tune, "measure the choices for each kernel, and record the fastest"),
+}
+TARGET_OPTION = re.compile(r"target-(llvm|cuda)-(.+)")
+
+
+def _parse(words: Sequence[str]) -> tuple[argparse.ArgumentParser, Options]:
+    """A flag that is not given is left out, so that the Python function's default holds."""
     parser = _Parser(prog="tvmc", description="Compile models to native code, and run them.")
-    parser.set_defaults(command=None)
     parser.add_argument("--version", action="version", version=tvm.__version__)
     parser.add_argument("-v", "--verbose", action="store_true", help="show an error's traceback")
+    named = {word[2:].partition("=")[0] for word in words if word.startswith("--")}
+    for flag in sorted(named):
+        if reason := reason_against(flag):
+            parser.exit(Exit.USAGE, f"Error: --{flag} is not supported: {reason}\n")
     commands = parser.add_subparsers(title="commands")
-    _compile_arguments(commands.add_parser("compile", help="compile a model to a package"))
-    _run_arguments(commands.add_parser("run", help="run a package"))
-    return parser
+    for name, (command, add_flags, text) in COMMANDS.items():
+        inner = commands.add_parser(name, help=text, argument_default=argparse.SUPPRESS)
+        inner.set_defaults(command=command)
+        add_flags(inner)
+        for flag in filter(
+            TARGET_OPTION.fullmatch, named if name in ("compile", "check", "tune") else ()
+        ):
+            inner.add_argument(f"--{flag}", dest=flag, help=argparse.SUPPRESS)
+    options = vars(parser.parse_args(rejoined(words)))
+    for found in filter(None, map(TARGET_OPTION.fullmatch, list(options))):
+        of_kind = options.setdefault("additional_target_options", {}).setdefault(found[1], {})
+        of_kind[found[2]] = options.pop(found[0])
+    return parser, options
 
 
 def _verdict(error: BaseException) -> tuple[Exit, str]:
@@ -142,18 +141,28 @@ def _verdict(error: BaseException) -> tuple[Exit, str]:
     return Exit.FAILURE, f"a bug in tvmc ({cause}); `tvmc -v ...` shows where"
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    args = parser.parse_args(argv)
-    if args.command is None:
+    parser, options = _parse(sys.argv[1:] if argv is None else argv)
+    command, is_verbose = options.pop("command", None), options.pop("verbose")
+    if command is None:
         parser.print_help(sys.stderr)
         return Exit.FAILURE
     try:
-        args.command(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = int(command(options))
+        sys.stdout.flush()
+    except BrokenPipeError:  # As in `tvmc inspect model.onnx | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.BROKEN_PIPE
     except (Exception, KeyboardInterrupt) as error:
-        if args.verbose:
+        if is_verbose:
             traceback.print_exc()
         code, message = _verdict(error)
         print(f"Error: {message}", file=sys.stderr)
         return code
-    return Exit.SUCCESS
+    return status

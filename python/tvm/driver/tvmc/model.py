@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -11,10 +15,18 @@ import numpy as np
 
 from tvm.driver.tvmc.arrays import write_arrays
 from tvm.driver.tvmc.errors import TVMCException, concerning
+from tvm.runtime.system import replacing
 from tvm.runtime.timing import BenchmarkResult, Profile
 
 if TYPE_CHECKING:
     from tvm.ir.module import IRModule
+
+
+def temporary_path(owner: object, name: str) -> str:
+    """In a folder that lasts as long as `owner`."""
+    folder = tempfile.mkdtemp(prefix="tvmc-")
+    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    return os.path.join(folder, name)
 
 
 class TVMCModel:
@@ -39,6 +51,17 @@ class TVMCModel:
         if mod is None:
             raise TVMCException("a TVMCModel needs a module or a model_path")
         self.mod, self.params, self.source = mod, params, source or model_path
+
+    @cached_property
+    def own_records_path(self) -> str:
+        """Where `tune` writes if it is given no path."""
+        return temporary_path(self, "records.json")
+
+    @property
+    def tuning_records(self) -> str | None:
+        """Those that `compile` uses if it is given none."""
+        path = vars(self).get("own_records_path")
+        return path if path and os.path.exists(path) else None
 
     def save(self, model_path: str | os.PathLike[str]) -> None:
         from tvm.driver.tvmc.relay_files import write_archive
@@ -84,6 +107,13 @@ class TVMCResult:
 
     def save(self, output_path: str | os.PathLike[str]) -> None:
         write_arrays(output_path, self.outputs)
+
+    def save_report(self, path: str | os.PathLike[str], title: str = "Profile") -> None:
+        """The profile, as one HTML page."""
+        if self.profile is None:
+            raise TVMCException("the run was not profiled; pass profile=True")
+        with concerning(path), replacing(path) as file:
+            file.write(self.profile.html(title).encode())
 
     def __str__(self) -> str:
         lines = [f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.outputs.items()]

@@ -10,11 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tvm.error import InputError, ModelError, UnsupportedError
-from tvm.ir.module import IRModule
-from tvm.relay.frontend import from_pytorch
-from tvm.runtime.ndarray import NDArray
 
-PICKLE_START = b"\x80"
+PICKLE_START, ZIP_START = b"\x80", b"PK\x03\x04"
 HOW_TO_EXPORT = (
     'save the model with torch.export.save(torch.export.export(model.eval(), inputs), "model.pt2")'
 )
@@ -23,7 +20,10 @@ HOW_TO_EXPORT = (
 def _is_exported(path: str | os.PathLike[str]) -> bool:
     """Or else it is TorchScript. Only names in the archive are read, so nothing is unpickled."""
     with open(path, "rb") as file:
-        is_pickle = file.read(1) == PICKLE_START
+        start = file.read(len(ZIP_START))
+    is_pickle = start.startswith(PICKLE_START)
+    if start == ZIP_START and not zipfile.is_zipfile(path):
+        raise ModelError("an archive that is cut short")
     names: set[str] = set()
     if not is_pickle and zipfile.is_zipfile(path):
         try:
@@ -66,12 +66,12 @@ def _with_defaults(program: Any, shapes: Mapping[str, Sequence[Any]]) -> list[tu
 
 
 def read_pytorch(
-    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[Any]] | None, **options: Any
-) -> tuple[IRModule, dict[str, NDArray]]:
-    """For TorchScript, `shapes` names the inputs, in order."""
+    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[Any]] | None
+) -> tuple[Any, list[tuple[str, Any]]]:
+    """The arguments of `from_pytorch`. For TorchScript, `shapes` names the inputs, in order."""
     is_exported = _is_exported(path)
     if not is_exported and not shapes:
         raise InputError('TorchScript has no shapes: pass --input-shapes, as in "x:[1,3,224,224]"')
     model, shapes = _load(path, is_exported), shapes or {}
     infos = _with_defaults(model, shapes) if is_exported else list(shapes.items())
-    return from_pytorch(model, infos, **options)
+    return model, infos

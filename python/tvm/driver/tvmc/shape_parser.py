@@ -7,9 +7,9 @@ from argparse import ArgumentTypeError
 from collections.abc import Sequence
 
 # A name may hold anything, colons and spaces too: it ends where the first bracketed list begins.
-_ENTRY = re.compile(r"(?P<name>.+?)\s*[:=]\s*[\[(](?P<sizes>[^\[\]()]*)[\])][\s,;'\"]*")
+_ENTRY = re.compile(r"(?P<name>.*?\S)\s*[:=]\s*[\[(](?P<sizes>[^\[\]()]*)[\])][\s,;'\"]*")
 # With no brackets anywhere, as in "a:1x3x224x224,b:1,10", it ends where only sizes follow.
-_BARE = re.compile(r"(?P<name>.+?)\s*[:=]\s*(?P<sizes>(-?\d+|\?)([x,] ?(-?\d+|\?))*)([\s,;]+|$)")
+_BARE = re.compile(r"(?P<name>.*?\S)\s*[:=]\s*(?P<sizes>(-?\d+|\?)([x,] ?(-?\d+|\?))*)([\s,;]+|$)")
 _PADDING = " \t\n'\""
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -10,13 +9,17 @@ from typing import Any
 import attrs
 
 from tvm.error import UnsupportedError
+from tvm.ir.arith import product
 from tvm.ir.base import structure_key
-from tvm.ir.scalar import Var
+from tvm.ir.scalar import Size, Var
+from tvm.ir.transform import PassContext
 from tvm.relay.analysis import post_order
+from tvm.relay.backend import selection
 from tvm.relay.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem
 from tvm.relay.semantics import attribute_value, blaming, location, placeholders
 from tvm.target.code import CodeGenerator
 from tvm.te.tensor import Computed, Tensor, compute, dependencies
+from tvm.topi.choices import Choices
 from tvm.topi.cpu import dispatch as cpu
 from tvm.topi.cpu.weights import Traits, traits_of
 from tvm.topi.creation import filled
@@ -31,7 +34,7 @@ class Kernel:
     name: str
     inputs: Sequence[Tensor]
     lowered: LoweredKernel
-    flops: int
+    flops: Size
 
 
 def operators(function: Function) -> list[Call]:
@@ -63,13 +66,12 @@ def _tensor_expression(function: Function, inputs: Sequence[Tensor]) -> Tensor:
     return compute(result.shape, lambda *i: result[i], "copy") if result in inputs else result
 
 
-def _flops(output: Tensor) -> int:
-    total = 0
+def _flops(output: Tensor) -> Size:
+    total: Size = 0
     for tensor in dependencies([output]):
-        if isinstance(tensor, Computed):
+        if isinstance(tensor, Computed) and tensor.combiner:
             lengths = [axis.length for axis in (*tensor.axis, *tensor.reduce_axis)]
-            if tensor.combiner and all(isinstance(n, int) for n in lengths):
-                total += math.prod(map(int, lengths)) * len(tensor.input_tensors)
+            total += product([*lengths, len(tensor.input_tensors)])
     return total
 
 
@@ -79,18 +81,30 @@ class KernelCompiler:
         self._kernels: dict[Hashable, tuple[Kernel, list[Var]]] = {}
         self._traits = cache(lambda each: Traits() if code.target.is_gpu else traits_of(each.array))
 
-    def kernel(self, call: Call) -> tuple[Kernel, list[Var]]:
-        """Also the sizes to pass. Calls that differ only in their size variables share a kernel."""
+    def kernel(self, call: Call) -> tuple[Kernel, dict[Var, Var]]:
+        """Also the call's own variable for each of the kernel's: calls that differ only in their
+        size variables share a kernel.
+        """
         traits = tuple(
             self._traits(arg) if isinstance(arg, Constant) else None for arg in call.args
         )
         structure, sizes = structure_key(call.op)
         if (key := (structure, traits)) not in self._kernels:
             with blaming(str(call.span or "a kernel")):
-                self._kernels[key] = self._lower(call.op, traits), sizes
+                self._kernels[key] = self._selected(call.op, traits, key), sizes
         kernel, original = self._kernels[key]
-        renamed = dict(zip(original, sizes, strict=True))
-        return kernel, [renamed[size] for size in kernel.lowered.sizes]
+        return kernel, dict(zip(original, sizes, strict=True))
+
+    def _selected(self, function: Function, traits: Sequence[Traits | None], key: object) -> Kernel:
+        """With the choices that tuning has made for it, if any."""
+        if (chosen := selection.active.get()) is None:
+            return self._lower(function, traits)
+        name = selection.kernel_key(self.target, key)
+        chosen.choices[name] = Choices(chosen.wanted.get(name, {}))
+        with chosen.choices[name].deciding():
+            kernel = self._lower(function, traits)
+        chosen.symbols[name] = kernel.name
+        return kernel
 
     def _lower(self, function: Function, traits: Sequence[Traits | None]) -> Kernel:
         inputs = [placeholders(param.checked_type, set()) for param in function.params]
@@ -98,6 +112,10 @@ class KernelCompiler:
         output = _tensor_expression(function, inputs)
         back_end = cuda if self.target.is_gpu else cpu
         lowered = back_end.lower_kernel(output, inputs, constants, self.target)
+        if PassContext.current().config.get("tir.instrument_bound_checkers"):
+            if self.target.is_gpu:
+                raise UnsupportedError("tir.instrument_bound_checkers is for the CPU only")
+            lowered = lowered.checked(output)
         label = "_".join(str(call.name).removeprefix("nn.") for call in operators(function))
         name = self._code.add_kernel(lowered.function, label, distinct_buffers=True)
         return Kernel(name, inputs, lowered, _flops(output))

@@ -7,7 +7,7 @@ variables. Each stage first checks the guards that can be checked by then, and s
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,13 +15,14 @@ import numpy as np
 
 from tvm.error import ModelError
 from tvm.ir import scalar
-from tvm.ir.arith import product
+from tvm.ir.arith import product, simplify
 from tvm.ir.base import dependency_order
 from tvm.ir.guards import Guard, collect_guards, require
 from tvm.ir.module import IRModule
 from tvm.ir.scalar import HANDLE, Size, itemsize
 from tvm.ir.type import TensorType
 from tvm.relay.backend import lists, objects
+from tvm.relay.backend.formulas import Formulas
 from tvm.relay.backend.instructions import (
     Address,
     Allocate,
@@ -37,7 +38,7 @@ from tvm.relay.backend.instructions import (
     Port,
     SetShape,
 )
-from tvm.relay.backend.kernels import KernelCompiler, operators
+from tvm.relay.backend.kernels import Kernel, KernelCompiler, operators
 from tvm.relay.backend.memory import Arena, ConstantPool, Region, require_addressable
 from tvm.relay.backend.program import Program, Routine
 from tvm.relay.command import Action, Command, steps_and_result
@@ -74,12 +75,15 @@ def _is_view(node: Expr) -> bool:
     return isinstance(node, Command) and node.action is Action.VIEW
 
 
+def _is_lookup(call: Call) -> bool:
+    return str(call.name).startswith(("take", "gather"))
+
+
 def _where(call: Call) -> str:
     """The operator to blame if the kernel fails: one that indexes, or else the main one."""
 
     def suspicion(inner: Call) -> tuple[bool, bool]:
-        indexes = str(inner.name).startswith(("take", "gather"))
-        return indexes, inner.op.pattern > OpPattern.INJECTIVE
+        return _is_lookup(inner), inner.op.pattern > OpPattern.INJECTIVE
 
     return location(max(operators(call.op), key=suspicion))
 
@@ -104,6 +108,9 @@ class _Planner:
         self._definitions: list[tuple[Size, scalar.Var]] = list(function.attrs["definitions"])
         self._numbers = itertools.count()
         self._first_arena = is_entry(function)
+        inputs = function.params if is_entry(function) else ()
+        self._formulas = Formulas(inputs)
+        self._values: dict[Expr, str] = {each: f"input {each.name_hint}" for each in inputs}
 
         steps, self.result = steps_and_result(function.body)
         self.nodes = list(dependency_order([*steps, self.result], lambda node: node.children))
@@ -297,7 +304,8 @@ class _Planner:
         return [*offsets, objects.NewTensor(holder, arena.base, TensorType([size], "uint8"), step)]
 
     def _invoke(self, call: Call) -> Invoke:
-        (kernel, sizes), where = self.compiler.kernel(call), _where(call)
+        (kernel, renamed), where = self.compiler.kernel(call), _where(call)
+        sizes = [renamed[size] for size in kernel.lowered.sizes]
         self._require_known(sizes, where)
         args, addresses = dict(zip(kernel.inputs, call.args, strict=True)), [self._addresses[call]]
         vectors: Arrays = {}
@@ -309,9 +317,29 @@ class _Planner:
             arrays = {leaf: x.array for leaf, x in sources.items() if isinstance(x, Constant)}
             derive = partial(_derive, tensor, arrays, vectors, where)
             addresses.append(self.constants.add((tensor, *sources.values()), tensor, derive))
-        traffic = sum(map(_bytes, kernel.lowered.tensors), _bytes(call))
-        step = Step(where, kernel.name, kernel.flops, traffic if isinstance(traffic, int) else 0)
-        return Invoke(addresses, sizes, step)
+        return Invoke(addresses, sizes, self._kernel_step(call, kernel, renamed))
+
+    def _kernel_step(self, call: Call, kernel: Kernel, renamed: Mapping[Any, Size]) -> Step:
+        """What a profile says of the call."""
+
+        def own(size: Size) -> Size:
+            return size if isinstance(size, int) else scalar.substitute(size, renamed)
+
+        inner, written = operators(call.op), _bytes(call)
+        read = [own(_bytes(tensor)) for tensor in kernel.lowered.tensors]
+        if any(map(_is_lookup, inner)):  # Most of a table is never touched.
+            read = [simplify(scalar.minimum(size, written)) for size in read]
+        work = own(kernel.flops), sum(read, written)
+        flops, traffic = (amount if isinstance(amount, int) else 0 for amount in work)
+        is_fixed = all(isinstance(amount, int) for amount in work)
+        self._values[call] = f"@{self.name} {len(self._values)}"
+        return Step(
+            *(_where(call), kernel.name, flops, traffic),
+            work=() if is_fixed else map(self._formulas.text, work),
+            nodes=dict.fromkeys(each.span.source_name.name for each in inner if each.span),
+            value=self._values[call],
+            reads=dict.fromkeys(filter(None, map(self._values.get, map(self._owner, call.args)))),
+        )
 
     def _run_command(self, node: Command) -> None:
         given, step = node.attrs, self._step(node)

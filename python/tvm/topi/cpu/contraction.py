@@ -12,6 +12,7 @@ from tvm.ir.arith import ceil_div, linear_in, product, proves, same, simplify, u
 from tvm.ir.scalar import PrimExpr, Size, all_of, any_of, itemsize, maximum, minimum, select
 from tvm.te.tensor import Axis, Shape, Tensor, compute
 from tvm.tir.stmt import Buffer
+from tvm.topi.choices import decide
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.arithmetic import Arithmetic, in_steps, words
@@ -33,6 +34,7 @@ FEW_CHANNELS = 5  # Too few to transpose by vectors.
 TASKS_PER_CORE, COARSE_TASKS_PER_CORE = 6, 32
 # Tiles in a block. With fewer, rereading B costs more than reading A from beyond level 2.
 MIN_BLOCK, MAX_BLOCK = 12, 32
+SPLITS = ("rows", "panels", "half blocks")  # What a task may be, if measurements say so.
 LONG_SUM = 128  # Steps.
 STREAM_AHEAD = 4096  # Floats to prefetch ahead in a B that is read just once.
 
@@ -116,14 +118,15 @@ def _blocking(k: Kernel, problem: Problem, tiling: Tiling) -> tuple[Size, Size]:
     is_even = any_of(tiles * batch >= COARSE_TASKS_PER_CORE * cores, panels == 1)
     shares_lines = problem.groups != 1 and estimate(tiling.columns) % LINE != 0
     takes_all = any_of(shares_lines, all_of(is_even, depth * columns <= room))
-    takes_all = all_of(takes_all, _chunks(k, problem, tiling) == 1)
+    split = decide("split", "", lambda: {name: name for name in SPLITS})
+    takes_all = all_of(split == "rows" if split else takes_all, _chunks(k, problem, tiling) == 1)
     most = most_tiles(k, problem, tiling)
     # Each block reads all of a large B again, which costs more than uneven threads do.
     tasks = select(depth * columns <= room, TASKS_PER_CORE, TASKS_PER_CORE // 3) * cores
     blocks = maximum(ceil_div(tiles, most), ceil_div(tasks, maximum(batch * panels, 1)))
     # Dividing the rows leaves activations with the thread that made them, but each reads all of B.
     by_rows = all_of(batch == 1, depth * columns < rows * (depth + columns), tiles % cores == 0)
-    fewest = k.size(blocks, "blocks")
+    fewest = k.size(blocks * 2 if split == "half blocks" else blocks, "blocks")
     blocks = minimum(select(by_rows, ceil_div(fewest, cores) * cores, fewest), tiles)
     blocks, runs = select(takes_all, tiles, blocks), select(takes_all, 1, panels)
     return k.size(blocks, "blocks"), k.size(runs, "runs")
@@ -296,7 +299,7 @@ class Contraction:
 def contract(k: Kernel, problem: Problem, epilogue: Epilogue) -> None:
     rows, columns = product(problem.rows), problem.b.shape[-1]
     tiling = Tiling.choose(rows, columns, k.target, arithmetic=problem.arithmetic)
-    write_tasks(Contraction(k, problem, tiling), epilogue)
+    write_tasks(Contraction(k, problem, tiling.tuned(k.target)), epilogue)
 
 
 def write_tasks(writer: Contraction, epilogue: Epilogue) -> None:

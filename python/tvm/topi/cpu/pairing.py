@@ -29,6 +29,7 @@ from tvm.te import tensor as te
 from tvm.te.tensor import Shape, Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, load
+from tvm.topi.choices import decide
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.arithmetic import (
@@ -156,7 +157,9 @@ def choose(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> P
     )
     extra = ROW_CYCLES + depth * ELEMENT_CYCLES + int(columns) * RESULT_CYCLES
     cycles = depth / 2 * tiling.cycles_per_row + extra
-    if cycles > REQUIRED_GAIN * depth * Tiling.choose(rows, columns, k.target).cycles_per_row:
+    plain = depth * Tiling.choose(rows, columns, k.target).cycles_per_row
+    pays = cycles <= REQUIRED_GAIN * plain
+    if not decide("product", pays, lambda: {"plain": False, "paired": True}):
         return None
     return PairedProduct(a, b, tiling, cycles)
 
@@ -313,7 +316,8 @@ class _PairWriter(_Writer):
 
 def contract(k: Kernel, paired: PairedProduct, epilogue: Epilogue) -> None:
     """If a matrix turns out to have few rows, tall and plain tiles pass over B least often."""
-    weights, tiling = _Weights(k, paired), paired.tiling
+    tiling = paired.tiling.tuned(k.target)
+    weights = _Weights(k, attrs.evolve(paired, tiling=tiling))
     height = min(PLAIN.most_rows(k.target.registers, tiling.vectors), MAX_ROWS)
     tall = attrs.evolve(
         tiling, tiles=ceil_div(tiling.rows, height), height=height, arithmetic=PLAIN

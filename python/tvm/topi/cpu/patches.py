@@ -14,6 +14,7 @@ from tvm.ir.arith import ceil_div, product, simplify, unravel
 from tvm.ir.scalar import PrimExpr, Size, is_float, maximum, minimum
 from tvm.target.target import Target
 from tvm.te.tensor import Shape, Tensor, compute
+from tvm.topi.choices import decide
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu import arithmetic as arithmetics
 from tvm.topi.cpu.cook_toom import MAX_INPUTS, Transforms, most_outputs, transforms
@@ -31,6 +32,7 @@ REQUIRED_GAIN = 0.9  # The direct algorithm is smaller and more accurate, so it 
 # One more algorithm for unknown sizes takes compile time and a copy of the weights, so it has to
 # save this share of the time, on average over these sizes.
 VARIANT_COST, MAX_VARIANTS = 0.025, 3
+TUNED_ALGORITHMS = 5  # How many of the cost model's best are worth measuring.
 IMAGES = [Guess(batch, length) for batch in (1, 4) for length in (64, 128, 224, 320, 448)]
 
 
@@ -207,7 +209,19 @@ def choose(k: Kernel, conv: Convolution, shape: Shape, row_cycles: float | None)
             if all(axis.dilation == 1 for axis in conv.window):
                 options += _winograd_options(_phases_as_channels(conv, shape), shape, target)
     is_varied = len(conv.window) == 2 and not isinstance(rows, int)
-    return _few_best(options, IMAGES if is_varied else [TYPICAL])
+
+    def answers() -> dict[str, list[Option]]:
+        ranked = sorted(options, key=lambda x: int(x.cycles(estimate(x.tiling.rows))))
+        return {_name(x, conv): [x] for x in (*ranked[:TUNED_ALGORITHMS], options[0])}
+
+    return decide("algorithm", _few_best(options, IMAGES if is_varied else [TYPICAL]), answers)
+
+
+def _name(option: Option, conv: Convolution) -> str:
+    if not (plan := option.plan):
+        return "direct"
+    size = f"{plan.vertical.outputs}x{plan.horizontal.outputs}"
+    return f"winograd {size}" + " of phases" * (plan.conv is not conv)
 
 
 def _few_best(options: Sequence[Option], guesses: Sequence[Guess]) -> list[Option]:

@@ -18,6 +18,7 @@ from tvm.target.target import Target
 from tvm.te.tensor import Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
+from tvm.topi.choices import decide
 from tvm.topi.cpu.arithmetic import Arithmetic
 from tvm.topi.estimates import estimate
 from tvm.topi.slicing import pad_constant
@@ -27,6 +28,7 @@ LINE = 16  # Floats in a cache line.
 MAX_ROWS = 8  # Each row may need an address register.
 EVEN_TILES_PER_CORE = 8  # From here on, a few more tiles are worth equal shares for the threads.
 UNROLLED_PRODUCTS = 48  # In one trip of the inner loop: enough to hide the loop's own work.
+TUNED_TILES = 4  # How many of the cost model's best are worth measuring.
 PLAIN = Arithmetic()
 
 
@@ -50,6 +52,22 @@ class Tiling:
         min_lanes: int = 4,
         arithmetic: Arithmetic = PLAIN,
     ) -> Tiling:
+        return Tiling._ranked(rows, columns, target, min_lanes, arithmetic)[0]
+
+    def tuned(self, target: Target) -> Tiling:
+        """This tiling, or another that was measured to be faster."""
+
+        def answers() -> dict[str, Tiling]:
+            ranked = Tiling._ranked(self.rows, self.columns, target, self.lanes, self.arithmetic)
+            others = (each for each in ranked[:TUNED_TILES] if each.vectors != self.vectors)
+            return {f"{each.height}x{each.width}": each for each in others}
+
+        return decide("tile", self, answers)
+
+    @staticmethod
+    def _ranked(
+        rows: Size, columns: Size, target: Target, min_lanes: int, arithmetic: Arithmetic
+    ) -> list[Tiling]:
         lanes = target.vector_bytes // FLOAT_BYTES
         while lanes > min_lanes and estimate(columns) <= lanes // 2:
             lanes //= 2
@@ -71,7 +89,7 @@ class Tiling:
             idle = -panels % min(target.num_cores, panels) if are_few else 0
             return tiling.cycles_per_row * (1 + idle / panels)
 
-        return min(options, key=cycles)
+        return sorted(options, key=cycles)
 
     @property
     def width(self) -> int:

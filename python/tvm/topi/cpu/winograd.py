@@ -22,6 +22,7 @@ from tvm.ir.scalar import PrimExpr, Size, is_float, itemsize, minimum, select
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
 from tvm.tir.stmt import Buffer, load
+from tvm.topi.choices import decide
 from tvm.topi.cpu.cook_toom import apply_matrix
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel
@@ -214,12 +215,18 @@ class _Writer:
 
 
 def convolution(k: Kernel, plan: Plan, tiling: Tiling, epilogue: Epilogue) -> None:
+    tiling = tiling.tuned(k.target)
     writer, cores = _Writer(k, plan, tiling, epilogue), k.target.num_cores
     cycles = product([tiling.tiles, tiling.panels, plan.points, writer.steps, tiling.height])
     dtype = tiling.arithmetic.a_dtype
     tile_bytes = plan.points * tiling.height * estimate(writer.row_length) * itemsize(dtype)
     most = min(max(k.target.cache_bytes // 2 // tile_bytes, MIN_BLOCK), MAX_BLOCK)
-    blocks, are_few = ceil_div(tiling.tiles, most), tiling.tiles < SHARED_TILES_PER_CORE * cores
+    are_few = tiling.tiles < SHARED_TILES_PER_CORE * cores
+    if isinstance(tiling.tiles, int) and tiling.tiles >= max(cores, 2):
+        are_few = decide("split", are_few, lambda: {"panels": True, "rows": False})
+        sizes = [n for n in (2, MIN_BLOCK, 8, MAX_BLOCK) if n < 2 * estimate(tiling.tiles)]
+        most = decide("block", most, lambda: {f"{n} tiles": n for n in sizes})
+    blocks = ceil_div(tiling.tiles, most)
     blocks = simplify(select(are_few, blocks, ceil_div(blocks, cores) * cores))
     if isinstance(tiling.tiles, int):
         most = int(ceil_div(tiling.tiles, blocks))

@@ -10,6 +10,7 @@ import attrs
 from tvm.ir.arith import ceil_div, product, proves, simplify
 from tvm.ir.scalar import Size, itemsize, maximum, minimum
 from tvm.target.nvidia.gpu import Gpu
+from tvm.topi.choices import decide
 from tvm.topi.cuda.epilogue import FUNCTION_WORK, MANY_TOTALS
 from tvm.topi.cuda.kernel import lanes_of
 from tvm.topi.cuda.problems import Problem
@@ -25,6 +26,7 @@ from tvm.topi.cuda.tiles import (
 from tvm.topi.estimates import LARGE, SMALL, Guess, estimate
 
 SUM_LANES = 4
+TUNED_PLANS = 12  # How many of the model's best are worth measuring.
 SPLITS = (1, 2, 3, 4, 6, 8)
 REGISTERS, RESERVED_BYTES = 1 << 16, 1024
 SHAPES: dict[type[Product], list[Shape]] = {
@@ -75,6 +77,11 @@ class Plan:
     split: int
     cluster: int
     resident: int
+
+    @property
+    def name(self) -> str:
+        tile = f"{self.product.__name__} {self.shape.rows}x{self.shape.columns}/{self.shape.slices}"
+        return f"{tile}, {self.stages} stages, split {self.split}"
 
     def shared_bytes(self, total_bytes: int) -> int:
         shape = self.shape
@@ -140,14 +147,19 @@ def candidates(problem: Problem, total: str, gpu: Gpu) -> Iterator[Plan]:
                         yield attrs.evolve(plan, resident=resident)
 
 
-def _best(options: Sequence[Plan], problem: Problem, gpu: Gpu, guess: Guess) -> Plan:
+def _ranked(options: Sequence[Plan], problem: Problem, gpu: Gpu, guess: Guess) -> list[Plan]:
     sizes = product(problem.batch), problem.rows, problem.columns, problem.depth
     count, rows, columns, depth = (estimate(size, guess) for size in sizes)
     guessed = attrs.evolve(problem, batch=[count], rows=rows, columns=columns, depth=depth)
-    return min(options, key=lambda plan: (plan.cycles(guessed, gpu), -plan.stages))
+    return sorted(options, key=lambda plan: (plan.cycles(guessed, gpu), -plan.stages))
 
 
 def choose(problem: Problem, total: str, gpu: Gpu) -> list[Plan]:
     """The best plan or, if sizes are unknown, the best for small ones and for large ones."""
     options = list(candidates(problem, total, gpu))
-    return list(dict.fromkeys(_best(options, problem, gpu, guess) for guess in (SMALL, LARGE)))
+    small, large = (_ranked(options, problem, gpu, guess) for guess in (SMALL, LARGE))
+
+    def answers() -> dict[str, list[Plan]]:
+        return {x.name: [x] for x in (*small[:TUNED_PLANS], *large[:TUNED_PLANS])}
+
+    return decide("plan", list(dict.fromkeys([small[0], large[0]])), answers)
