@@ -315,6 +315,8 @@ CUDA_OPERATORS = {
 
 @pytest.mark.parametrize("name", CUDA_OPERATORS)
 def test_operators_of_a_gpu_are_imported(name):
+    if name == "gru-cell" and aten._thnn_fused_gru_cell.default not in torch._decomp.meta_table:
+        pytest.skip("this release of PyTorch cannot export it")
     function, on_cpu, shapes = CUDA_OPERATORS[name]
     inputs = [torch.randn(shape) for shape in shapes]
     with FakeTensorMode():

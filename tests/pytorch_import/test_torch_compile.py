@@ -65,6 +65,9 @@ def test_a_weight_that_numpy_can_reach_is_not_folded(builds):
     assert builds == [7]
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.UntypedStorage, "_swap_data_ptr_"), reason="they are passed in each call"
+)
 @torch.no_grad()
 def test_weights_that_are_mapped_from_a_file_are_folded(builds, tmp_path):
     from safetensors.torch import load_file, save_file

@@ -43,6 +43,12 @@ def is_random(op: Any) -> bool:
     )
 
 
+def _lstm(*args: Any) -> list[torch.Tensor]:
+    """PyTorch 2.11 gives the last states an axis too many."""
+    output, *states = torch.ops.aten.lstm.input.decompose(*args)
+    return [output, *(each.flatten(0, -3) for each in states)]
+
+
 def find_decomposition(op: Any) -> Callable[..., Any] | None:
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     if not in_dispatcher(op):
@@ -53,6 +59,8 @@ def find_decomposition(op: Any) -> Callable[..., Any] | None:
         return lambda *args, **kwargs: own(
             *args, *map(kwargs.get, names[len(args) :], defaults[len(args) :])
         )
+    if op is torch.ops.aten.lstm.input:
+        return _lstm
     if composite in op.py_kernels or op.has_kernel_for_dispatch_key(composite):
         return op.decompose  # type: ignore[no-any-return]
     return decomposition_table.get(op) or getattr(op, "impl_aten", None)

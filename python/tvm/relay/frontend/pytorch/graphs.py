@@ -76,7 +76,7 @@ class GraphConverter:
 
     def run(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[fx.Node, Any] = {}
-        supply = iter(inputs)
+        supply, misjudged = iter(inputs), set[fx.Node]()
         for node in module.graph.nodes:
             args, kwargs = mapped(partial(_looked_up, values), (node.args, node.kwargs))
             if node.op == "output":
@@ -85,15 +85,18 @@ class GraphConverter:
                 values[node] = next(supply)
                 continue
             span = Span(SourceName(_module_path(node) or node.name), origin=_name(node.target))
-            convert = partial(self._convert, module, node, args, kwargs)
+            if _has_wrong_example(node) or not misjudged.isdisjoint(node.all_input_nodes):
+                misjudged.add(node)
+            example = None if node in misjudged else example_of(node)
+            convert = partial(self._convert, module, node, example, args, kwargs)
             values[node] = self.dispatcher.attempt(
                 convert, span, partial(_place, node), partial(_result_after_refusal, node)
             )
 
     def _convert(
-        self, module: fx.GraphModule, node: Any, args: Any, kwargs: Mapping[str, Any]
+        self, module: fx.GraphModule, node: Any, example: Any, args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
-        target, example, dispatcher = node.target, example_of(node), self.dispatcher
+        target, dispatcher = node.target, self.dispatcher
         if node.op in ("get_attr", "call_module"):
             found = operator.attrgetter(target)(module)
             if node.op == "get_attr":
@@ -209,6 +212,11 @@ def _call_method(name: str, owner: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _copied(value: Any) -> Any:
     return Tensor(value.place) if isinstance(value, Tensor) else value
+
+
+def _has_wrong_example(node: fx.Node) -> bool:
+    """PyTorch 2.11 records an LSTM's last states with an axis too many."""
+    return node.target is torch.ops.aten.lstm.input and example_of(node)[1].ndim > 3
 
 
 def _has_new_symbols(node: fx.Node) -> bool:
