@@ -24,7 +24,7 @@ def include_dir() -> str:
     return str(_HERE / "include")
 
 
-def _text(text: str) -> str:
+def quoted(text: str) -> str:
     """A C string. Everything but letters and digits is escaped, so a name stays a name."""
     data = text.encode(errors="replace")
     return '"' + re.sub(rb"[^\w ]", lambda match: b"\\%03o" % match[0][0], data).decode() + '"'
@@ -43,19 +43,19 @@ def _code_and_bits(dtype: str) -> str:
 def _tensor(info: TensorInfo) -> str:
     dtype = _code_and_bits(info.dtype if info.dtype in DTYPES else OBJECT)
     shape = _array("int64_t", (-1 if size is None else size for size in info.shape))
-    return f"{{{_text(info.name)}, {{{dtype}, 1}}, {len(info.shape)}, {shape}}}"
+    return f"{{{quoted(info.name)}, {{{dtype}, 1}}, {len(info.shape)}, {shape}}}"
 
 
 def _function(name: str, entry: Entry) -> str:
     lists = (_array("TVMTensorInfo", map(_tensor, each)) for each in (entry.inputs, entry.outputs))
-    return f"{{{_text(name)}, {len(entry.inputs)}, {len(entry.outputs)}, {', '.join(lists)}}}"
+    return f"{{{quoted(name)}, {len(entry.inputs)}, {len(entry.outputs)}, {', '.join(lists)}}}"
 
 
 def _refusal(model: Executable) -> str:
     if isinstance(model, FunctionModule):
-        return _text("the library holds functions from tvm.build, which only Python can call")
+        return quoted("the library holds functions from tvm.build, which only Python can call")
     if model.gpu_code:
-        return _text(f'the model was built for "{model.target}", and only Python runs GPU builds')
+        return quoted(f'the model was built for "{model.target}", and only Python runs GPU builds')
     return "NULL"
 
 
@@ -86,10 +86,10 @@ def sources(
     names = sorted(model.entries, key=lambda name: name != "main")
     for number, (level, symbol, offset) in enumerate(zip(levels, symbols, offsets, strict=True)):
         entries = {f"entry_{number}_{n}": symbol[name] for n, name in enumerate(names)}
-        lines += [f"Entry {entry} __asm__({_text(label)});" for entry, label in entries.items()]
-        features = _array("const char *", map(_text, sorted(level.code.features)))
-        steps = _array("const char *", (_text(step.where) for step in level.steps))
-        fields = _text(level.target), features, steps, _array("Entry *", entries)
+        lines += [f"Entry {entry} __asm__({quoted(label)});" for entry, label in entries.items()]
+        features = _array("const char *", map(quoted, sorted(level.code.features)))
+        steps = _array("const char *", (quoted(step.where) for step in level.steps))
+        fields = quoted(level.target), features, steps, _array("Entry *", entries)
         rows.append(f"{{{', '.join(fields)}, package + {offset}}}")
     functions = (_function(name, model.entries[name]) for name in names)
     lines += [

@@ -27,7 +27,7 @@ _EMBEDDING = f""".section {SECTION},"a",%progbits
 .balign 4096
 .globl package
 .hidden package
-package: .incbin "package.tar"
+package: .incbin {{}}
 .section .note.GNU-stack,"",%progbits
 """
 _OPTIONS = (
@@ -87,19 +87,19 @@ def write(
             {key: _renamed(each.symbol.encode(), n).decode() for key, each in level.entries.items()}
             for n, level in enumerate(levels)
         ]
-        sources = c_interface.sources(levels, symbols, offsets) | {"package.s": _EMBEDDING.encode()}
+        sources = c_interface.sources(levels, symbols, offsets)
+        sources["package.s"] = _EMBEDDING.format(c_interface.quoted(package.name)).encode()
         for n, level in enumerate(levels):
             for number, image in enumerate([level.code.support, *level.code.objects]):
                 sources[f"{n}-{number}.o"] = _object_for(image, n)
         for source, data in sources.items():
             (folder / source).write_bytes(data)
-        command = [
-            *(*compiler, *_OPTIONS, "-I", c_interface.include_dir(), "-o", "model.so"),
-            *("-x", "c", *sorted(each for each in sources if each.endswith(".c"))),
-            *("-x", "none", *(each for each in sources if each.endswith((".o", ".s")))),
-            *(*options, "-lm"),
+        command: list[str | Path] = [
+            *(*compiler, *_OPTIONS, "-I", c_interface.include_dir(), "-o", folder / "model.so"),
+            *("-x", "c", *sorted(folder.glob("*.c"))),
+            *("-x", "none", *sorted(folder.glob("*.[os]")), *options, "-lm"),
         ]
-        linked = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        linked = subprocess.run(command, capture_output=True, text=True)
         if linked.returncode:
             raise PackageError(f"{compiler[0]} could not link the model: {linked.stderr.strip()}")
         with (folder / "model.so").open("rb") as library:
