@@ -25,7 +25,7 @@ from tvm.relay.formats.attributes import (
     stored_call,
     stored_field,
 )
-from tvm.relay.formats.scanner import MISFITS, reason
+from tvm.relay.formats.scanner import MISFITS, bounded, reason
 from tvm.relay.op import registry
 from tvm.runtime.dtype import dtype_name
 from tvm.runtime.functions import register_func
@@ -277,7 +277,7 @@ class _Reader:
         for position in dependency_order([*sizes, root], self._parts, self.made.__contains__):
             if self.nodes[position]["type_key"] in _NESTED:
                 self._measure(position)
-            self.made[position] = self._make(self.nodes[position])
+            self.made[position] = bounded(self._make(self.nodes[position]))
         return self.made[root]
 
     def _measure(self, position: int) -> None:

@@ -106,12 +106,14 @@ class _Parser(Scanner):
         """`%a.b.0` is the longest name that is in scope, and then what follows it."""
         found = NAME.match(self.text, self.position + 1)
         name = whole = found[0] if found else self.unexpected("a variable")
-        while name not in self.names:
+        for _ in range(scanner.MAX_NESTING):  # No tuple has fields deeper than that.
+            if name in self.names:
+                self.advance(self.position + 1 + len(name))
+                return self.names[name]
             if (cut := max(map(name.rfind, "./-"))) <= 0:
-                self.fail(f"the variable %{whole} is not defined here")
+                break
             name = name[:cut]
-        self.advance(self.position + 1 + len(name))
-        return self.names[name]
+        self.fail(f"the variable %{whole} is not defined here")
 
     def body(self) -> Nested[Expr]:
         lets: list[tuple[int, Var, Expr]] = []

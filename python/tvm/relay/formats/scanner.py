@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from tvm.error import DiagnosticError, TVMError
+from tvm.error import DiagnosticError, TVMError, UnsupportedError
 from tvm.ir import scalar
 from tvm.ir import type as types
 from tvm.ir.type import MAX_NESTING
@@ -20,6 +20,7 @@ T = TypeVar("T")
 VERSION = "0.0.5"
 # What making or typing a node raises when the parts that a file gives it do not fit.
 MISFITS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+MAX_VARIABLES = 256  # In a formula, each of whose nodes holds the set of those below it.
 SIZES, NAMES = "tvm_relay.sizes", "tvm_relay.names"  # Entries of the metadata.
 
 WORD = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
@@ -39,6 +40,12 @@ RESERVED = {*_KEYWORDS, *CALLED, *DTYPES, "meta", "fn", "ref", "Ref", "Tensor", 
 def reason(error: Exception) -> str:
     is_deep = isinstance(error, RecursionError)
     return "a formula or a list nests too deep" if is_deep else " ".join(str(error).split())
+
+
+def bounded(item: T) -> T:
+    if isinstance(item, scalar.PrimExpr) and len(item.variables) > MAX_VARIABLES:
+        raise UnsupportedError(f"a formula has at most {MAX_VARIABLES} variables")
+    return item
 
 
 def literal(text: str) -> tuple[int | float, str]:
@@ -275,4 +282,4 @@ class Scanner:
 def _operand(value: Any) -> scalar.Operand:
     if not isinstance(value, int | scalar.PrimExpr):
         raise TypeError(f"a formula is made of whole numbers and size variables, not {value!r}")
-    return value
+    return bounded(value)
