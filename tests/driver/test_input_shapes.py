@@ -21,6 +21,8 @@ from tvm.driver.tvmc.shape_parser import parse_shape_string
         ("/gpu_0/data.1:[1] my image:[2]", {"/gpu_0/data.1": [1], "my image": [2]}),
         ("past[0]:[1] größe:[2]", {"past[0]": [1], "größe": [2]}),
         ("x:[-1,0,?,None,batch,3]", {"x": [None] * 5 + [3]}),
+        ("a:1x3x?,in:0:2,4", {"a": [1, 3, None], "in:0": [2, 4]}),
+        ("a=1, 3 b=-1x5", {"a": [1, 3], "b": [None, 5]}),
         ("x:[]", {"x": []}),
     ],
 )

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from tvm import IRModule, relay
 from tvm.driver import tvmc
+from tvm.driver.tvmc.progress import Progress
 from tvm.error import ShapeError
 
 
@@ -51,6 +53,32 @@ def test_a_model_made_in_relay_with_two_outputs():
         "output_0": [3, 4],
         "output_1": [2, 3],
     }
+
+
+def test_keywords_that_do_not_apply_are_refused_by_name(model):
+    package = tvmc.compile(model, dump_offloads="")
+    assert tvmc.run(package, "cpu", hostname=None, port=9090).outputs
+    with pytest.raises(tvmc.TVMCException, match="rpc_key is not supported"):
+        tvmc.run(package, "cpu", rpc_key="board")
+    with pytest.raises(tvmc.TVMCException, match="enable_autoscheduler is not supported"):
+        tvmc.tune(model, "llvm", enable_autoscheduler=True)
+    with pytest.raises(TypeError, match="opt_levle"):
+        tvmc.compile(model, opt_levle=2)
+
+
+def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
+    reader, writer = os.openpty()
+    with open(reader, "rb", 0) as screen, open(writer, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        monkeypatch.setenv("TERM", "xterm")
+        with Progress("Compiling") as progress:
+            progress.detail, shown = "FuseOps", b""
+            while b"Compiling: FuseOps" not in shown:
+                shown += screen.read(100)
+        print("$", end="", file=terminal, flush=True)
+        while not shown.endswith(b"$"):
+            shown += screen.read(100)
+    assert shown.endswith(b"\r\x1b[K$")
 
 
 def test_errors_keep_their_cause(model):

@@ -1,6 +1,7 @@
 """The command line, from arguments to files, messages and exit codes."""
 
 import os
+import platform
 import shlex
 import shutil
 import signal
@@ -36,7 +37,7 @@ def write_models():
     save(affine("n"), "dynamic.onnx")
     save(affine(last="Frobnicate"), "unknown-op.onnx")
     os.mkdir("models")
-    for name in ("whole", "lost", "short"):
+    for name in ("whole", "lost", "short", "lfs"):
         options = {"location": f"{name}.data", "size_threshold": 0}
         save(affine(), f"models/{name}.onnx", save_as_external_data=True, **options)
     os.remove("models/lost.data")
@@ -48,6 +49,9 @@ def write_models():
     Path("empty.onnx").touch()
     Path("page.onnx").write_text("<!DOCTYPE html><title>404</title>")
     Path("lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\nsize 90387606\n")
+    for name in ("lfs.pt2", "models/lfs.data"):
+        shutil.copy("lfs.onnx", name)
+    Path("future.json").write_text('{"format": "tvm-relay tuning records", "version": 2}')
 
 
 def write_inputs():
@@ -61,6 +65,7 @@ def write_inputs():
     np.savez("nothing.npz")
     np.save("x.npy", INPUTS["x"])
     Path("half.npz").write_bytes(Path("in.npz").read_bytes()[:200])
+    shutil.copy("half.npz", "half.pt2")
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +77,8 @@ def files(tmp_path_factory):
         write_inputs()
         assert tvmc("compile m.onnx --target llvm -o m.tar") == 0
         assert tvmc("compile dynamic.onnx -o dynamic.tar") == 0
+        other = "x86_64" if platform.machine() == "aarch64" else "aarch64"
+        assert tvmc(f"compile m.onnx -o foreign.tar --target-llvm-mtriple {other}-linux-gnu") == 0
         Path("half.tar").write_bytes(Path("m.tar").read_bytes()[:5000])
     return folder
 
@@ -92,6 +99,10 @@ def _in_a_copy(files, tmp_path, monkeypatch):
         "dynamic.onnx",
         "--input-shapes 'x:[2, 4] b:[?,3]' dynamic.onnx",
         "dynamic.onnx --input-shapes x:[2,4] --input-shapes b:[2,3]",
+        "--input-shapes x:[2, 4] b: [2 , 3] dynamic.onnx",
+        "--input-shapes=x:[2, 4] dynamic.onnx -O 2",
+        "m.onnx -f so --executor graph --runtime cpp --pass-config relay.FuseOps.max_depth=1",
+        "m.onnx --target-llvm-num-cores 1 --target-host llvm",
     ],
 )
 def test_compile_then_run(arguments, capsys):
@@ -116,6 +127,40 @@ def test_dump_code_and_module_name():
     for kind, word in {"relay": "@main", "tir": "tvmgen", "ll": "define", "asm": "ret"}.items():
         assert word in Path(f"d.tar.{kind}").read_text()
     assert tvm.runtime.load_module("d.tar").name == "net"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--print-pass-times", "FuseOps: "),
+        ("--print-ir-before FuseOps", "Print IR before: FuseOps"),
+        ("--print-ir-after FoldConstant,FuseOps", "Primitive=1"),
+    ],
+)
+def test_the_compiler_explains_itself(arguments, words, capsys):
+    assert tvmc(f"compile m.onnx {arguments}") == 0
+    assert words in capsys.readouterr().out
+
+
+def test_mixed_precision_flags_last_for_one_build():
+    flags = "--mixed-precision --dump-code relay --mixed-precision-calculation-type bfloat16"
+    for more, total in (("--mixed-precision-acc-type float32", "float32"), ("", "bfloat16")):
+        assert tvmc(f"compile m.onnx {flags} {more}") == 0
+        assert f'out_dtype="{total}"' in Path("module.tar.relay").read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "words"),
+    [
+        ("dynamic.onnx", 0, "x float32[n, 4] b float32[n, 3] Outputs: y float32[n, 3]"),
+        ("m.onnx", 0, "Operators: MatMul 1 Add 1 Unsupported: nothing"),
+        ("unknown-op.onnx", 3, "Unsupported: unsupported ONNX operators at opset 17: Frobnicate"),
+        ("dynamic.tar", 0, "x float32[?, 4] b float32[?, 3] Outputs: output_0 float32[?, 3]"),
+    ],
+)
+def test_inspect(file, code, words, capsys):
+    assert tvmc(f"inspect {file}") == code
+    assert words in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(
@@ -174,6 +219,32 @@ ERRORS = {
     "compile m.onnx -o models": "models: is a folder",
     "compile m.onnx -o ''": "the name of the output file is empty",
     "compile m.onnx -o m.dll": "m.dll: ... a .tar package or a .so library",
+    "compile lfs.pt2": "lfs.pt2: a Git LFS pointer",
+    "compile half.pt2": "half.pt2: an archive that is cut short",
+    "compile models/lfs.onnx": "models/lfs.data: a Git LFS pointer",
+    "compile m.onnx --executor aot": 'cannot use the executor "aot"; the choices are: graph',
+    "compile m.onnx -f mlf": 'cannot write the format "mlf"',
+    "compile m.onnx --pass-config nope=1": 'no option "nope"',
+    "compile m.onnx --pass-config nope": "a pass option is written name=value",
+    "compile m.onnx --print-ir-after Nope": 'cannot print at the pass "Nope"',
+    "compile m.onnx --target-llvm-mcpu z80": "unknown ... -mcpu=z80",
+    "compile m.onnx --target-cuda-arch sm_90": 'there are options for "cuda"',
+    "compile m.onnx --mixed-precision --mixed-precision-ops x": 'there is no operator "x"',
+    "compile m.onnx -o m.so --cross-compiler absent-gcc": " ... absent-gcc",
+    "compile m.onnx --tuning-records absent.json": "absent.json: No such file",
+    "compile m.onnx --tuning-records page.onnx": "page.onnx: not tvm-relay tuning records",
+    "compile m.onnx --tuning-records future.json": "future.json: its version is 2",
+    "tune m.onnx -o m.tar": "m.tar: not tvm-relay tuning records",
+    "tune m.onnx -o r.json --tasks 7": 'no task "7"',
+    "tune dynamic.onnx -o r.json": 'dynamic.onnx: input "x" ... pass it with --inputs',
+    "check m.onnx -i unnamed.npz": 'unnamed.npz: unknown input "arr_0"',
+    "check m.onnx -i narrow.npz": 'narrow.npz: input "x": expected',
+    "inspect half.onnx": "half.onnx: not an ONNX model",
+    "inspect half.tar": "half.tar: ... cut short",
+    "run lfs.onnx": "lfs.onnx: a Git LFS pointer",
+    "run foreign.tar": "foreign.tar: the model was built for ... and this machine is",
+    "run m.tar -i lfs.onnx": "lfs.onnx: a Git LFS pointer",
+    "run m.tar --report absent/p.html": "absent/p.html: the folder absent does not exist",
     "run absent.tar": "absent.tar: No such file",
     "run half.tar": "half.tar: ... cut short",
     "run m.onnx": "m.onnx: not a tvm-relay package",
@@ -196,7 +267,14 @@ USAGE_ERRORS = {
     "compile m.onnx -O 4": "argument -O/--opt-level",
     "compile m.onnx --input-shapes 1,3": "argument --input-shapes: expected shapes like",
     "run m.tar --repeat 0": "argument --repeat: expected a whole number above 0",
-    "tune m.onnx": "argument ... invalid choice: 'tune'",
+    "tune m.onnx": "the following arguments are required: -o/--output",
+    "tune m.onnx -o r.json --time-budget nan": "argument --time-budget: expected a number",
+    "tune m.onnx -o r.json --tuner xgb": "--tuner is not supported: there is one tuner",
+    "tune m.onnx -o r.json --timeout=3": "--timeout is not supported: ... --time-budget",
+    "run --rpc-tracker localhost m.tar": "--rpc-tracker is not supported: there is no RPC",
+    "compile m.onnx --workspace-pools a": "--workspace-pools is not supported",
+    "compile m.onnx --target-opencl-max_num_threads 1": "--target-opencl-max_num_threads is not",
+    "run m.tar --target-llvm-mcpu generic": "unrecognized arguments: --target-llvm-mcpu",
 }
 
 
@@ -238,7 +316,12 @@ def test_as_a_module(arguments, code, out):
 
 
 @pytest.mark.parametrize(
-    "line", ["--help", "run m.tar -i in.npz -o out.npz --print-time --profile"]
+    "line",
+    [
+        "--help",
+        "run m.tar -i in.npz -o out.npz --print-time --profile --report p.html",
+        "inspect m.tar",
+    ],
 )
 def test_the_compiler_is_not_imported(run_python, line):
     script = """

@@ -34,7 +34,7 @@ from tvm.runtime.executable import (
 from tvm.runtime.native import MachineCode, best_level
 
 FORMAT = "tvm-relay package"
-VERSION = 3
+VERSION = 4
 MANIFEST, CHECKSUMS, SUPPORT, CONSTANTS = (
     "manifest.json",
     "SHA256SUMS",

@@ -62,7 +62,7 @@ class Bench:
         if not self._is_right(built):
             raise UnsupportedError("its results differ from run to run, so no trial can be checked")
         self._default = self._instance(built)
-        profile = self._default.profile(effort.number)
+        profile = self._default.profile(effort.number * effort.repeat)
         self.names: dict[str, str] = {}
         self.shares: dict[str, float] = {}  # Of the time.
         for key, symbol in self._symbols.items():
@@ -111,6 +111,8 @@ class Bench:
 
         def of_kernel(key: str) -> float:
             names = self._symbols[key], symbols[key]
+            if names[0] == names[1]:  # The answers made no difference, so only noise could.
+                return 1
             own = [
                 n for n, (old, new) in enumerate(calls) if (old[0].kernel, new[0].kernel) == names
             ]

@@ -100,11 +100,11 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
             k.compute(epilogue.output, epilogue.out.memory)
         case [Convolution() as conv]:
             paired = pairing.choose(k, conv, shape)
-            options = patches.choose(k, conv, shape, paired.cycles if paired else None)
+            options = patches.choose(k, conv, shape, paired.cycles if paired and paired.pays else None)
             for option in k.cheapest(options, lambda each: each.cycles(each.tiling.rows)):
                 if option.plan:
                     winograd.convolution(k, option.plan, option.tiling, epilogue)
-                elif paired:
+                elif paired and pairing.is_used(paired):
                     pairing.contract(k, paired, epilogue)
                 else:
                     problem = contraction.convolution_problem(k, conv, shape)
@@ -112,10 +112,11 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
         case [TransposedConvolution() as transposed]:
             for part in phases.parts(k, transposed, epilogue):
                 _write_template(k, [part.anchor], part)
-        case [MatrixProduct() as operands] if paired := pairing.choose(k, operands, shape):
-            pairing.contract(k, paired, epilogue)
         case [MatrixProduct() as operands]:
-            contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
+            if (paired := pairing.choose(k, operands, shape)) and pairing.is_used(paired):
+                pairing.contract(k, paired, epilogue)
+            else:
+                contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
         case [MatrixProduct(), MatrixProduct() as second]:
             between = dependencies([second.a])
             (softmax,) = (

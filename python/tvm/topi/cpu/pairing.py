@@ -113,6 +113,7 @@ class PairedProduct:
     b: Tensor
     tiling: Tiling
     cycles: float
+    pays: bool  # Whether that beats the plain product.
 
 
 def _operands(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> list[Tensor]:
@@ -136,7 +137,7 @@ def _operands(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -
 
 
 def choose(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> PairedProduct | None:
-    """None unless it is safe, and faster than the plain product."""
+    """None unless it is safe."""
     rows, columns = product(shape[:-1]), shape[-1]
     if not k.target.has_spare_adders or proves(rows < MIN_ROWS):
         return None
@@ -158,10 +159,11 @@ def choose(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -> P
     extra = ROW_CYCLES + depth * ELEMENT_CYCLES + int(columns) * RESULT_CYCLES
     cycles = depth / 2 * tiling.cycles_per_row + extra
     plain = depth * Tiling.choose(rows, columns, k.target).cycles_per_row
-    pays = cycles <= REQUIRED_GAIN * plain
-    if not decide("product", pays, lambda: {"plain": False, "paired": True}):
-        return None
-    return PairedProduct(a, b, tiling, cycles)
+    return PairedProduct(a, b, tiling, cycles, cycles <= REQUIRED_GAIN * plain)
+
+
+def is_used(paired: PairedProduct) -> bool:
+    return decide("product", paired.pays, lambda: {"plain": False, "paired": True})
 
 
 class _Weights:
