@@ -6,10 +6,21 @@ import re
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
-from deployed_models import MODELS, assert_close, assert_runs_from_c, built, expected, run
+from deployed_models import (
+    MODELS,
+    arguments,
+    assert_close,
+    assert_runs_from_c,
+    built,
+    expected,
+    printed,
+    run,
+)
 
 import tvm
+from tvm import relay
 from tvm.error import PackageError, UnsupportedError
 from tvm.runtime import c_interface, load_module, native
 from tvm.target import Target
@@ -25,6 +36,16 @@ def test_arm(name, arm_example, tmp_path):
     built(name, ARM).export_library(library := tmp_path / "m.so")
     for threads in (1, 4):
         assert assert_runs_from_c(arm_example, library, name, threads) == ARM
+
+
+def test_three_bytes_narrowed_from_64_bits(arm_example, tmp_path):
+    x = relay.var("x", shape=(relay.Any(), 3), dtype="int64")
+    y = relay.clip(x + relay.const([1, 2, 3], "int64"), 0, 255).astype("uint8")
+    relay.build(relay.Function([x], y), ARM).export_library(library := tmp_path / "m.so")
+    given = np.arange(-100, 350, 30).reshape(5, 3)
+    printed([*arm_example, *arguments(library, [given])], tmp_path)
+    result = np.fromfile(tmp_path / "output0.bin", "uint8").reshape(5, 3)
+    assert result.tolist() == np.clip(given + np.arange(1, 4), 0, 255).tolist()
 
 
 def test_an_arm_library_is_refused_here(tmp_path):

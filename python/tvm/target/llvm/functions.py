@@ -164,6 +164,11 @@ class FunctionWriter(ValueWriter):
                         first = count & -2 * width
                         self._store(base, index + first, part_of(value, first, width), None)
                     return
+        is_three_bytes = (value.lanes, itemsize(value.dtype), index.lanes) == (3, 1, 1)
+        if is_three_bytes and mask is None and self.module.target.arch == "aarch64":
+            for first, width in ((0, 2), (2, 1)):  # LLVM aborts if they were narrowed from 64 bits.
+                self._store(base, index + first, part_of(value, first, width), None)
+            return
         data, pointer = self.typed(value), self.pointer(base, index, value.dtype)
         if mask is None and index.lanes == 1:
             self.do(f"store {data}, {pointer}, align {itemsize(value.dtype)}")
