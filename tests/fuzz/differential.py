@@ -12,10 +12,12 @@ from random_programs import Writer, interpret
 import tvm
 from tvm import relay
 from tvm.relay import transform
+from tvm.relay.build_module import bind_params_by_name
 from tvm.runtime.abi import Context, Pool
 from tvm.runtime.native import host_features
 from tvm.runtime.vm import VirtualMachine
 
+FOLDED = "numpy"  # In place of a target: the graph passes, and then the constant folder.
 PROGRAM_EVERY = 16
 PROGRAM_INPUTS = [(3, [1, -2, 5]), (-1, []), (2, [4]), (7, [0, 3, 3, -1, 2])]
 PASSES = [
@@ -55,6 +57,18 @@ def _one_thread(library):
         library.library.pool[Pool.BUSY] = 0
 
 
+def _compare(graph, name, actual):
+    if difference := graph.difference(name, actual):
+        shapes = [x.shape for x in graph.inputs.values()]
+        raise WrongAnswer(f"{name} for inputs of {shapes}: {difference}")
+
+
+def _run(model, graph):
+    model.run(**graph.inputs)
+    for position, name in enumerate(graph.outputs):
+        _compare(graph, name, model.get_output(position).numpy())
+
+
 @attrs.frozen
 class GraphTrial:
     graph: Graph
@@ -64,27 +78,30 @@ class GraphTrial:
         for build in self.builds:
             mod, _ = relay.frontend.from_onnx(self.graph.model(build.is_symbolic))
             with build.context():
+                if build.target == FOLDED:
+                    self._check_folded(relay.optimize(mod, "llvm")[0])
+                    continue
                 library = relay.build(mod, build.target)
             model = library["default"](library.default_device)
-            self._compare(model, self.graph)
+            _run(model, self.graph)
             if build.target != "cuda":
                 with _one_thread(library):
-                    self._compare(model, self.graph)
+                    _run(model, self.graph)
             for graph in self._other_sizes() if build.is_symbolic else ():
-                self._compare(model, graph)
+                _run(model, graph)
+
+    def _check_folded(self, mod):
+        """With its inputs as constants, what the passes left folds, but for loops and scatters."""
+        main = bind_params_by_name(transform.DefuseOps()(mod)["main"], self.graph.inputs)
+        body = transform.FoldConstantExpr(main.body, fold_qnn=True, is_final=True)
+        for name, result in zip(self.graph.outputs, getattr(body, "fields", [body]), strict=False):
+            if isinstance(result, relay.Constant):
+                _compare(self.graph, name, result.array)
 
     def _other_sizes(self):
         sizes = sorted({self.graph.inputs[x].shape[axis] for x, axis in self.graph.unknown} - {0})
         graphs = (self.graph.resized(n, m, True) for n in sizes[-3:] for m in (n + 1, 2 * n + 3))
         return filter(None, graphs)
-
-    @staticmethod
-    def _compare(model, graph):
-        model.run(**graph.inputs)
-        for position, name in enumerate(graph.outputs):
-            if difference := graph.difference(name, model.get_output(position).numpy()):
-                shapes = [x.shape for x in graph.inputs.values()]
-                raise WrongAnswer(f"{name} for inputs of {shapes}: {difference}")
 
     def simpler(self):
         if len(self.builds) > 1:
@@ -146,6 +163,8 @@ class ProgramTrial:
 def trial(seed, target="llvm"):
     """Plain "llvm" stands for this CPU and, now and then, an older one that it can stand in for."""
     rng = Random(f"builds {seed}")
+    if target == FOLDED:
+        return GraphTrial(random_graph(seed), [Build(FOLDED, 3)])
     if target == "llvm":
         older = [" -mcpu=haswell", " -mcpu=haswell", " -mcpu=x86-64"] * ("avx2" in host_features())
         target += rng.choice([""] * 4 + older) + rng.choice(["", "", " -num-cores=16"])

@@ -12,11 +12,11 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-OPSET, MAX_ELEMENTS, MAX_RANK = 21, 200_000, 6
+OPSET, MAX_ELEMENTS, MAX_RANK = 21, 300_000, 6
 MOVES = {
     *("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Split", "Slice", "Pad"),
     *("Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Identity", "Trilu"),
-    *("DepthToSpace", "SpaceToDepth", "Shape", "Neg", "Abs"),
+    *("DepthToSpace", "SpaceToDepth", "Shape", "Neg", "Abs", "ConstantOfShape"),
 }
 ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
 ROUNDINGS = {"Floor", "Ceil", "Round"}
@@ -63,11 +63,16 @@ def _is_defined(node, operands):
         return True
     if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
         return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
-    if op not in MOVES | ARITHMETIC | COMPARISONS | {"ReduceSum", "MatMul", "Relu"}:
-        if not all(x.size for x in operands):
+    if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
+        if op == "MatMul" and all(x.ndim == 2 for x in operands):
+            return True
+        # ONNX Runtime may leave a result unwritten, or crash, unless just the batch is empty.
+        first, *rest = operands
+        is_simple = op in EXACT | TAKE_EXTREMES | {"Conv", "MatMul", "AveragePool", "LogSoftmax"}
+        if not is_simple or op.startswith(("Arg", "Reduce", "TopK")) or first.ndim < 2:
             return False
-    if op == "MatMul" and not all(x.size for x in operands):  # It may leave its result unwritten.
-        return max(x.ndim for x in operands) == 2 == min(x.ndim for x in operands)
+        if not all(first.shape[1:]) or not all(x.size for x in rest):
+            return False
     if op in TAKE_NAN:
         return True
     limit = 200 if operands[0].dtype == "float16" else 1e4

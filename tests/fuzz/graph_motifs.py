@@ -307,7 +307,10 @@ def _window(w, x, taps=None):
         if (taps[n] - 1) * dilations[n] >= size + sum(pads[n :: len(sizes)]):
             raise Invalid
     strides = [w.usually(stride, 1, 2) for _ in taps]
-    return {"kernel_shape": taps, "strides": strides, "pads": pads, "dilations": dilations}
+    window = {"kernel_shape": taps, "strides": strides, "dilations": dilations}
+    if w.chance(0.15) and max(dilations) == 1 and min(taps) >= max(strides):
+        return window | {"auto_pad": w.choice(["SAME_UPPER", "SAME_LOWER"])}
+    return window | {"pads": pads}
 
 
 def _image(w):
@@ -349,6 +352,7 @@ def transposed_convolution(w):
     depth = w.shape(x := _image(w))[1]
     groups, window = w.usually(1, _divisor(w, depth)), _window(w, x)
     weight = w.weight([depth, w.choice([1, 2, 3, 8, 17]), *window["kernel_shape"]], x, 0.2)
+    window.pop("auto_pad", None)
     extra = [w.randrange(stride) for stride in window["strides"]]
     return _activated(w, w.ConvTranspose(x, weight, group=groups, output_padding=extra, **window))
 
@@ -359,7 +363,8 @@ def pool(w):
     if w.chance(0.25):
         mean = w.GlobalAveragePool(x)
         return w.Mul(x, w.Sigmoid(mean)) if w.chance(0.5) else mean
-    window = _window(w, x) | {"ceil_mode": w.usually(0, 1)}
+    window = _window(w, x)
+    window["ceil_mode"] = w.randrange(2) if "pads" in window else 0
     del window["dilations"]  # With them, a window could hold nothing but padding.
     if w.chance(0.5):
         return w.MaxPool(x, **window)
@@ -380,6 +385,10 @@ def resize(w):
         [1, 1, *(w.choice([2, 2, 1, 4, 0.5 if n % 2 == 0 else 2]) for n in shape[2:])]
     )
     mode, rule = w.choice(["nearest", "linear"]), w.choice(["half_pixel", "asymmetric"])
+    if w.chance(0.5):
+        mode, rule = w.choice(["linear", "cubic"]), w.choice([rule, "align_corners"])
+        sizes = w.Concat(w.Shape(x, end=2), [w.randint(2, 40), w.randint(2, 40)], axis=0)
+        return w.Resize(x, "", "", sizes, mode=mode, coordinate_transformation_mode=rule)
     return w.Resize(x, "", scales, mode=mode, coordinate_transformation_mode=rule)
 
 
@@ -431,3 +440,71 @@ def quantized(w):
         lambda: w.Transpose(x),
     ])()  # fmt: skip
     return rounded(_activated(w, y)) if w.chance(0.8) else y
+
+
+@motif(2)
+def integer_product(w):
+    """With zero points, and sums that must be exact."""
+    shape = w.shape(x := w.pick([2, 3, 4], "f"))
+    x, _, zero = w.DynamicQuantizeLinear(w.cast(x, "float32"), results=3)
+    if len(shape) > 2 and w.chance(0.5):
+        window, op = _window(w, x), w.ConvInteger
+        kernel = [w.size(), shape[1], *window["kernel_shape"]]
+    else:
+        window, op, kernel = {}, w.MatMulInteger, [shape[-1], w.size()]
+    weight = w.choice([w.constant, w.input])(w.numbers.integers(0, 256, kernel, "uint8"))
+    return op(x, weight, zero, np.uint8(w.choice([0, 128, 7])), **window)
+
+
+@motif(3)
+def computed_sizes(w):
+    """Sizes as values, as exporters write them."""
+    size = w.Gather(w.Shape(x := w.pick(range(1, 5))), np.array(axis := w.axis(x)))
+    for _ in range(w.randint(0, 3)):
+        op = w.choice([w.Add, w.Sub, w.Mul, w.Div, w.Mod, w.Min, w.Max])
+        size = op(size, np.array(w.choice([1, 2, 2, 3, 8, -2, -3])))
+    vector, step = w.Unsqueeze(size, [0]), w.choice([1, 2, -1, -3])
+    return w.choice([
+        lambda: w.Slice(x, vector, [2**62 if step > 0 else -(2**62)], [axis], [step]),
+        lambda: w.Slice(x, [w.choice([0, -1, 1])], vector, [axis], [step]),
+        lambda: w.Range(np.array(w.randint(-1, 3)), size, np.array(step)),
+        lambda: w.ConstantOfShape(w.Concat(w.Abs(vector), [2], axis=0)),
+        lambda: w.Mul(x, w.cast(size, w.dtype(x))),
+        lambda: w.Pad(x, w.Concat([1], w.Abs(vector), axis=0), "", [axis]),
+    ])()  # fmt: skip
+
+
+@motif(2)
+def einsum(w):
+    sizes = dict(zip("abcd", w.shape(x := w.pick(range(1, 5), "f")), strict=False))
+    first, sizes["e"] = "".join(sizes), w.size()
+    second = "".join(w.sample(list(sizes), w.randint(1, min(3, len(sizes)))))
+    letters = sorted({*first, *second})
+    result = "".join(w.sample(letters, w.randint(0, len(letters))))
+    other = w.weight([sizes[letter] for letter in second], x)
+    return w.Einsum(x, other, equation=f"{first},{second}->{result}")
+
+
+@motif(3)
+def chain_of_moves(w):
+    """These fuse into one index expression, which the algebra has to simplify."""
+    for step in w.choices([transpose, reshape, reshape, strided_slice, pad, repeat, split], k=4):
+        w.made.append(step(w))
+    return w.choice([reduce, binary, concatenate, softmax, product])(w)
+
+
+@motif(2)
+def rare_operator(w):
+    shape = w.shape(x := w.pick(range(2, 5), "f"))
+    axis, count = w.axis(x), w.randint(1, 9)
+    lengths = w.numbers.integers(1, max(shape[0], 1) + 1, shape[1])
+    return w.choice([
+        lambda: w.PRelu(x, w.weight(shape[-1:], x)),
+        lambda: w.LpNormalization(x, axis=axis, p=w.choice([1, 2])),
+        lambda: w.LRN(x, size=w.choice([1, 3, 5]), alpha=0.5),
+        lambda: w.ReduceProd(w.Cos(x), [axis]),
+        lambda: w.ReverseSequence(x, w.input(lengths)),
+        lambda: w.Hardmax(w.Round(x), axis=axis),
+        lambda: w.OneHot(w.ArgMax(x, axis=axis), np.array(count), np.float32([2, 5]), axis=axis),
+        lambda: w.Sum(x, w.partner(x), w.partner(x)),
+    ])()  # fmt: skip

@@ -4,22 +4,16 @@ from contextlib import suppress
 from random import Random
 
 import numpy as np
-from graph_cases import Graph, Invalid, Node
+from graph_cases import MAX_ELEMENTS, Graph, Invalid, Node
 from graph_motifs import MOTIFS
 from onnx import helper
 
-TYPES = ["float32"] * 14 + [
-    "float16",
-    "float16",
-    "float64",
-    "int32",
-    "int64",
-    "int8",
-    "uint8",
-    "bool",
-]
+TYPES = ["float32"] * 16 + ["float16"] * 3 + ["float64", "bool"]
+TYPES += ["int8", "int16", "int32", "int64", "uint8", "uint32", "uint64"]
 SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 130]
-MAX_INPUT = 40_000
+# Enough for several blocks, split sums and the largest tiles.
+LARGE_SIZES = [1, 1, 2, 3, 8, 64, 72, 127, 128, 200, 256, 257, 384, 520, 1024, 2051]
+MAX_INPUT = 150_000
 
 
 class Writer(Random):
@@ -31,6 +25,8 @@ class Writer(Random):
         self.nodes, self.values, self.inputs, self.constants = [], {}, [], []
         self.made = []  # What later motifs may start from.
         self.usual_type = self.choice(TYPES)
+        self.emptiness = 0.25 if self.chance(0.1) else 0.005
+        self.sizes = self.usually(SIZES, LARGE_SIZES)
 
     def __getattr__(self, op):
         def add(*operands, results=1, **attributes):
@@ -56,13 +52,15 @@ class Writer(Random):
         return usual if self.chance(0.8) else self.choice(near_misses)
 
     def size(self):
-        return 0 if self.chance(0.015) else self.choice(SIZES)
+        return 0 if self.chance(self.emptiness) else self.choice(self.sizes)
 
     def axis(self, x):
         return self.randrange(-(rank := len(self.shape(x))), rank)
 
     def array(self, shape, dtype, scale=1.0, extremes=0.0):
         dtype, numbers = np.dtype(dtype), self.numbers
+        if np.prod(shape) > MAX_ELEMENTS:
+            raise Invalid("too large")
         if dtype.kind == "b":
             return np.asarray(numbers.random(shape) < 0.5)
         if dtype.kind == "f":
@@ -137,6 +135,19 @@ class Writer(Random):
         array = self.array(shape, dtype, extremes=0.1)
         return self.input(array) if self.chance(0.4) else self.constant(array)
 
+    def graph(self, outputs, unknown):
+        inputs, constants = (
+            {x: self.values[x] for x in xs} for xs in (self.inputs, self.constants)
+        )
+        return Graph(self.nodes, inputs, constants, outputs, unknown).pruned()
+
+
+def graph_of(write, *arrays):
+    """`write(w, *inputs)`. In a symbolic build, no size of these inputs is known."""
+    w = Writer(0)
+    inputs = list(map(w.input, arrays))
+    return w.graph([write(w, *inputs)], {(x, n) for x in inputs for n in range(len(w.shape(x)))})
+
 
 def random_graph(seed):
     w = Writer(seed)
@@ -155,7 +166,9 @@ def random_graph(seed):
     outputs = [x for x in results if x not in read or w.chance(0.1)] or results
     # A value from inside a pattern, if it is needed outside too, must survive the rewrite.
     outputs += [w.choice(w.nodes).proto.output[0]] * w.chance(0.3)
-    inputs, constants = ({x: w.values[x] for x in names} for names in (w.inputs, w.constants))
     share = w.choice([0.3, 0.6, 1])
-    unknown = {(x, n) for x in inputs for n in range(inputs[x].ndim) if w.chance(share)}
-    return Graph(w.nodes, inputs, constants, list(dict.fromkeys(outputs)), unknown).pruned()
+    unknown = {(x, n) for x in w.inputs for n in range(len(w.shape(x))) if w.chance(share)}
+    # The last axis of these indices decides a rank.
+    by_rank = [node.proto.input[1] for node in w.nodes if node.proto.op_type.endswith("ND")]
+    unknown -= {(x, 1) for x in by_rank}
+    return w.graph(list(dict.fromkeys(outputs)), unknown)

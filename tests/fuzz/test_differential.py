@@ -8,8 +8,7 @@ import attrs
 import numpy as np
 import pytest
 from differential import Build, GraphTrial, ProgramTrial, trial
-from graph_cases import Graph
-from graph_writer import Writer
+from graph_writer import graph_of
 
 import tvm
 from fuzz import Worker, failure_of, main, shrink
@@ -29,14 +28,6 @@ def test_random_graph(seed, target):
 @pytest.mark.parametrize("seed", range(21))
 def test_random_program(seed, target):
     ProgramTrial(seed, 3 + seed // 18, Build(target, seed % 4, is_checked=seed % 3 == 0)).check()
-
-
-def graph_of(write, *arrays):
-    w = Writer(0)
-    inputs = {w.input(x): x for x in arrays}
-    output = write(w, *inputs)
-    constants = {name: w.values[name] for name in w.constants}
-    return Graph(w.nodes, inputs, constants, [output], frozenset())
 
 
 ROWS = np.random.default_rng(0).standard_normal((9, 33)).astype("float32")

@@ -155,10 +155,23 @@ def slice_by_attributes(
     return op.strided_slice(x, starts, ends, axes=axes)
 
 
+def _clamped_starts(x: Expr, starts: Expr, axes: Expr | None, steps: Expr) -> Expr:
+    """Going backwards, a start before the first element means that one. In NumPy it means none."""
+    if isinstance(steps, Constant) and (steps.array > 0).all():
+        return starts
+    if isinstance(starts, Constant) and (starts.array >= -1).all():
+        return starts
+    axes = axes or integers(range(fixed(vector(starts).shape[0], "the list of starts")))
+    lowest = -op.take(sizes_of(x), vector(axes), 0, mode="wrap")
+    starts, is_backwards = vector(starts).astype("int64"), vector(steps) < like(0, steps)
+    return op.where(is_backwards, op.maximum(starts, lowest), starts)
+
+
 @converter("Slice", since=10)
 def slice_by_inputs(
     x: Expr, starts: Static, ends: Static, axes: Static | None = None, steps: Static | None = None
 ) -> Expr:
+    starts = _clamped_starts(x, starts, axes, steps) if steps else starts
     if axes is None or isinstance(axes, Constant):
         return op.strided_slice(x, starts, ends, steps, known(axes, "axes") if axes else None)
     starts, ends = spread(starts, axes, x.ndim, 0), spread(ends, axes, x.ndim, BEYOND_ANY_SIZE)
