@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import threading
 import time
@@ -34,7 +35,7 @@ class Progress:
         start, line = time.monotonic(), ""
         while not self._done.wait(TICK):
             line = f"[{time.monotonic() - start:.0f} s] {self.task}: {self.detail}".rstrip(": ")
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            width = shutil.get_terminal_size().columns
             print(CLEAR + line[: width - 1], end="", file=sys.stderr, flush=True)
         if line:
             print(CLEAR, end="", file=sys.stderr, flush=True)
