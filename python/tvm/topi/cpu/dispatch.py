@@ -100,7 +100,9 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
             k.compute(epilogue.output, epilogue.out.memory)
         case [Convolution() as conv]:
             paired = pairing.choose(k, conv, shape)
-            options = patches.choose(k, conv, shape, paired.cycles if paired and paired.pays else None)
+            options = patches.choose(
+                k, conv, shape, paired.cycles if paired and paired.pays else None
+            )
             for option in k.cheapest(options, lambda each: each.cycles(each.tiling.rows)):
                 if option.plan:
                     winograd.convolution(k, option.plan, option.tiling, epilogue)
