@@ -94,11 +94,10 @@ def write(
                 sources[f"{n}-{number}.o"] = _object_for(image, n)
         for source, data in sources.items():
             (folder / source).write_bytes(data)
-        command: list[str | Path] = [
-            *(*compiler, *_OPTIONS, "-I", c_interface.include_dir(), "-o", folder / "model.so"),
-            *("-x", "c", *sorted(folder.glob("*.c"))),
-            *("-x", "none", *sorted(folder.glob("*.[os]")), *options, "-lm"),
-        ]
+        command: list[str | Path] = [*compiler, *_OPTIONS, "-I", c_interface.include_dir()]
+        command += ["-x", "c", *sorted(folder.glob("*.c"))]
+        command += ["-x", "none", *sorted(folder.glob("*.[os]"))]
+        command += [*options, "-lm", "-o", folder / "model.so"]
         linked = subprocess.run(command, capture_output=True, text=True)
         if linked.returncode:
             raise PackageError(f"{compiler[0]} could not link the model: {linked.stderr.strip()}")
