@@ -77,9 +77,10 @@ def demands(path: Path, feeds: Feeds) -> tuple[int, int]:
 
 
 def measure_limits() -> tuple[int, float, float]:
-    import limits
+    from tvm.runtime.limits import host_limits
 
-    return limits.TARGET.num_cores, limits.flops_per_second(), limits.bytes_per_second()
+    limits = host_limits()
+    return limits.threads, limits.flops, limits.bytes
 
 
 def process() -> ProcessPoolExecutor:
