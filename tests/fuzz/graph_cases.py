@@ -61,6 +61,8 @@ def _is_defined(node, operands):
         if is_float(x) and goal.kind in "iu":
             return peak < np.iinfo(goal).max / 2 and (goal.kind == "i" or (x >= 0).all())
         return True
+    if op == "Reshape" and not operands[0].size:  # We refuse to let a computed 0 copy a size.
+        return all(new or not old for old, new in zip(operands[0].shape, operands[1], strict=False))
     if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
         return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
     if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
@@ -196,6 +198,9 @@ class Graph:
                 moved = (noisy != wanted) & ~(np.isnan(noisy) & np.isnan(wanted))
                 spread = np.where(moved, np.abs(noisy.astype("float64") - wanted), 0).max(0)
                 wrong &= np.isfinite(spread) & ~(moved.any(0) & (gap <= 4 * spread))
+                if is_float(wanted):  # Noise leaps over a pole, where any value is right.
+                    is_peak = np.median(np.abs(noisy), 0) < np.abs(wanted) / 2
+                    wrong &= ~(is_peak & (noisy < 0).any(0) & (noisy > 0).any(0))
         if not wrong.any():
             return None
         at = tuple(np.argwhere(wrong)[0].tolist())

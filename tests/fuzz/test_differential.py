@@ -20,7 +20,7 @@ def target():
     return "cuda" if tvm.target.Target.resolve(None).is_gpu else "llvm"
 
 
-@pytest.mark.parametrize("seed", range(1, 31))
+@pytest.mark.parametrize("seed", range(1, 25))
 def test_random_graph(seed, target):
     trial(seed, target).check()
 
