@@ -75,6 +75,10 @@ def _is_defined(node, operands):
             return False
         if not all(first.shape[1:]) or not all(x.size for x in rest):
             return False
+    if op == "InstanceNormalization" and peak < 1e4:  # ONNX Runtime scales, and then centres.
+        rows = operands[0].astype("float64").reshape(*operands[0].shape[:2], -1)
+        if (rows.std(-1) < np.abs(rows.mean(-1)) / 30).any():
+            return False
     if op in TAKE_NAN:
         return True
     limit = 200 if operands[0].dtype == "float16" else 1e4
