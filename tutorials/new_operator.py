@@ -3,8 +3,6 @@
 `swiglu` cuts each row in two, and gates one half with the other: (a, b) becomes silu(a) * b.
 """
 
-from __future__ import annotations  # `@operator` reads annotations as text.
-
 import onnx
 import torch
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -146,7 +147,7 @@ def operator(
 
     def register(declaration: Builder) -> Builder:
         signature = inspect.signature(declaration)
-        kinds = {name: str(p.annotation) for name, p in signature.parameters.items()}
+        kinds = {name: _as_written(p.annotation) for name, p in signature.parameters.items()}
         tensors = [
             name for name, kind in kinds.items() if kind.startswith(("Expr", "Sequence[Expr]"))
         ]
@@ -202,6 +203,12 @@ def operator(
         return cast(Builder, build)
 
     return register
+
+
+def _as_written(annotation: Any) -> str:
+    """An annotation as text without module names, whether or not Python has evaluated it."""
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    return re.sub(r"\w+\.(?=\w)", "", text)
 
 
 def _as_annotated(value: Any, kind: str, name: str) -> Any:
