@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from tvm.ir.arith import canonical, linear_in, proves, simplify
 from tvm.ir.intrinsics import identity
 from tvm.ir.scalar import Apply, Const, PrimExpr, Size, Var, as_expr, binary, is_float, substitute
 from tvm.runtime.dtype import widened
-from tvm.te.tensor import Computed, Reducer, Tensor, dependencies, replace_reads
+from tvm.te.tensor import Axis, Computed, Reducer, Tensor, dependencies, replace_reads
 
 
 class NotEvaluable(Exception):
@@ -63,6 +63,23 @@ def _is_static(tensor: Computed) -> bool:
         return False
     axes = (*tensor.axis, *tensor.reduce_axis)
     return all(isinstance(axis.start, int) and isinstance(axis.length, int) for axis in axes)
+
+
+@lru_cache(1024)  # Equal layers pack their weights by the same expressions.
+def _linear_form(
+    index: PrimExpr, size: int, axes: tuple[Axis, ...]
+) -> tuple[int, list[int]] | None:
+    """An index at the first point and its step along each axis, if it is linear and in bounds."""
+    if not proves(index >= 0, index < size):
+        return None
+    rest: Size = index
+    steps = [0] * len(axes)
+    for position, axis in enumerate(axes):
+        if axis in index.variables:
+            if not (line := linear_in(rest, axis)) or not isinstance(line[1], int):
+                return None
+            rest, steps[position] = line[0] + line[1] * axis.start, line[1]
+    return (start, steps) if isinstance(start := simplify(rest), int) else None
 
 
 class _Grid:
@@ -142,17 +159,10 @@ class _Grid:
         corner: list[Any] = []
         strides = [0] * len(self.axes)
         for index, size, stride in zip(indices, array.shape, array.strides, strict=True):
-            if not proves(index >= 0, index < size):
+            if not (line := _linear_form(index, size, self.axes)):
                 return None
-            rest: Size = index
-            for position, axis in enumerate(self.axes):
-                if axis in index.variables:
-                    if not (line := linear_in(rest, axis)) or not isinstance(line[1], int):
-                        return None
-                    rest = line[0] + line[1] * axis.start
-                    strides[position] += line[1] * stride
-            if not isinstance(start := simplify(rest), int):
-                return None
+            start, steps = line
+            strides = [total + step * stride for total, step in zip(strides, steps, strict=True)]
             corner.append(slice(start, None))
         shape = [size if stride else 1 for size, stride in zip(self.sizes, strides, strict=True)]
         bits = array[(*corner, ...)].view(f"u{array.itemsize}")  # It rejects some narrow types.
