@@ -1,6 +1,7 @@
 """Set-up that every test shares."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,11 @@ import tvm
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--cuda", action="store_true", help="build for a GPU where no target is named")
+
+
+def pytest_configure() -> None:
+    """A shell starts a background job with Ctrl-C ignored, and some tests wait for one."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

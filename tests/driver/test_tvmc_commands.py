@@ -297,11 +297,7 @@ def test_verbose_adds_the_traceback(capsys):
 def test_ctrl_c_while_writing_keeps_the_old_package(monkeypatch, capsys):
     before = sorted(os.listdir()), Path("m.tar").read_bytes()
     monkeypatch.setattr(tarfile.TarFile, "addfile", lambda *_: signal.raise_signal(signal.SIGINT))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert tvmc("compile dynamic.onnx -o m.tar") == 130
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    assert tvmc("compile dynamic.onnx -o m.tar") == 130
     assert capsys.readouterr().err == "Error: interrupted\n"
     assert (sorted(os.listdir()), Path("m.tar").read_bytes()) == before
 
