@@ -18,6 +18,16 @@ from tvm.runtime.native import host_features
 from tvm.runtime.vm import VirtualMachine
 
 FOLDED = "numpy"  # In place of a target: the graph passes, and then the constant folder.
+# The share of the graphs for each level, whether it is checked, and whether sizes are unknown.
+# Nearly all the time goes into compiling, so a new graph finds more than a second build of one.
+BUILDS = {
+    (3, False, False): 30,
+    (3, True, False): 16,
+    (3, False, True): 16,
+    (3, True, True): 28,
+    (0, False, False): 5,
+    (0, True, True): 5,
+}
 PROGRAM_EVERY = 16
 PROGRAM_INPUTS = [(3, [1, -2, 5]), (-1, []), (2, [4]), (7, [0, 3, 3, -1, 2])]
 PASSES = [
@@ -160,7 +170,7 @@ class ProgramTrial:
         return f"{self.build}\n{Writer(self.seed).module(self.depth)}"
 
 
-def trial(seed, target="llvm"):
+def trial(seed, target="llvm", is_thorough=False):
     """Plain "llvm" stands for this CPU and, now and then, an older one that it can stand in for."""
     rng = Random(f"builds {seed}")
     if target == FOLDED:
@@ -168,16 +178,10 @@ def trial(seed, target="llvm"):
     if target == "llvm":
         older = [" -mcpu=haswell", " -mcpu=haswell", " -mcpu=x86-64"] * ("avx2" in host_features())
         target += rng.choice([""] * 4 + older) + rng.choice(["", "", " -num-cores=16"])
-    is_checked = rng.random() < 0.5
     if seed % PROGRAM_EVERY == 0:
         return ProgramTrial(
-            seed, rng.choice([3, 3, 4]), Build(target, rng.randrange(4), is_checked)
+            seed, rng.choice([3, 3, 4]), Build(target, rng.randrange(4), rng.random() < 0.5)
         )
     graph = random_graph(seed)
-    builds = [
-        Build(target, 3, is_checked),
-        Build(target, 3, not is_checked, is_symbolic=bool(graph.unknown)),
-        # A kernel for each operator is slow to compile, and varies least from graph to graph.
-        *[Build(target, 0, is_symbolic=rng.random() < 0.5)] * (rng.random() < 0.25),
-    ]
-    return GraphTrial(graph, builds)
+    kinds = list(BUILDS) if is_thorough else rng.choices(list(BUILDS), list(BUILDS.values()))
+    return GraphTrial(graph, [Build(target, *kind) for kind in kinds])

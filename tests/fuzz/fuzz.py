@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import attrs
@@ -20,7 +21,8 @@ import emulator
 import tvm
 
 PATIENCE = 120  # Seconds for one case.
-MAX_SHRINKS = 150
+MAX_SHRINKS, MAX_SHRUNK = 150, 5
+REPORT_EVERY = 1000
 
 
 @attrs.frozen
@@ -29,6 +31,25 @@ class Failure:
 
     kind: str
     text: str
+
+    @property
+    def summary(self):
+        return " ".join(self.text[self.text.rfind(f"{self.kind}:") :].split())[:300]
+
+
+@attrs.frozen
+class Seed:
+    """A trial that the worker has yet to make."""
+
+    number: int
+    target: str
+    is_thorough: bool = False
+
+    def trial(self):
+        return differential.trial(self.number, self.target, self.is_thorough)
+
+    def check(self):
+        self.trial().check()
 
 
 def failure_of(trial):
@@ -48,11 +69,11 @@ def _serve(pipe, target):
         if target == "cuda" and not tvm.cuda().exist:
             stack.enter_context(emulator.installed(order=emulator.ORDERS[-1]))
         for job in iter(pipe.recv, None):
-            pipe.send(failure_of(differential.trial(job, target) if isinstance(job, int) else job))
+            pipe.send(failure_of(job))
 
 
 class Worker:
-    """Checks seeds and trials in another process, which is replaced if it crashes or hangs."""
+    """Checks trials in another process, which is replaced if it crashes or hangs."""
 
     def __init__(self, target):
         self.target, self._process = target, None
@@ -68,10 +89,12 @@ class Worker:
         try:
             if self._pipe.poll(PATIENCE):
                 return self._pipe.recv()
-            failure = Failure("hang", f"no answer in {PATIENCE} seconds")
+            failure = Failure("hang", f"hang: no answer in {PATIENCE} seconds")
         except (EOFError, ConnectionError):
             self._process.join()
-            failure = Failure("crash", f"the worker ended with status {self._process.exitcode}")
+            failure = Failure(
+                "crash", f"crash: the worker ended with status {self._process.exitcode}"
+            )
         self.close()
         return failure
 
@@ -100,24 +123,38 @@ def main(arguments=None):
     parser.add_argument("--count", type=int, help="stop after this many cases")
     parser.add_argument("--seconds", type=float, help="stop after this long (60 without --count)")
     parser.add_argument("--target", default="llvm", help='"cuda" is emulated if there is no GPU')
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="worker processes")
+    parser.add_argument("--thorough", action="store_true", help="build each graph in every way")
     options = parser.parse_args(arguments)
     seconds = options.seconds or (float("inf") if options.count else 60)
-    start, failed, done, in_a_row = time.monotonic(), [], 0, 0
     print(f"from seed {options.seed} on {options.target}", flush=True)
+    start, failed, done = time.monotonic(), {}, []
+    numbers = itertools.islice(itertools.count(options.seed), options.count)
+
+    def report():
+        clean = sum(number > max((seed.number for seed in failed), default=-1) for number in done)
+        took = time.monotonic() - start
+        print(f"{len(done)} cases in {took:.0f} s, the last {clean} clean", flush=True)
+
+    def search(worker):
+        with closing(worker):
+            for number in numbers:
+                if failure := worker.check(seed := Seed(number, options.target, options.thorough)):
+                    failed[seed] = failure
+                    print(f"seed {number} fails: {failure.summary}", flush=True)
+                done.append(number)
+                if len(done) % REPORT_EVERY == 0:
+                    report()
+                if time.monotonic() - start > seconds:
+                    break
+
+    with ThreadPoolExecutor(options.jobs) as threads:
+        list(threads.map(search, [Worker(options.target) for _ in range(options.jobs)]))
     with closing(Worker(options.target)) as worker:
-        for seed in itertools.islice(itertools.count(options.seed), options.count):
-            done, in_a_row = done + 1, in_a_row + 1
-            if failure := worker.check(seed):
-                failed.append(seed)
-                in_a_row = 0
-                print(f"\nseed {seed} fails: {failure.kind}", flush=True)
-                trial = differential.trial(seed, options.target)
-                trial, failure = shrink(trial, failure, worker.check)
-                print(trial, failure.text, sep="\n", flush=True)
-            if time.monotonic() - start > seconds:
-                break
-    took = time.monotonic() - start
-    print(f"{done} cases in {took:.0f} s, the last {in_a_row} clean; failing seeds: {failed}")
+        for seed, failure in itertools.islice(failed.items(), MAX_SHRUNK):
+            trial, smallest = shrink(seed.trial(), failure, worker.check)
+            print(f"\nseed {seed.number}, shrunk:", trial, smallest.text, sep="\n", flush=True)
+    report()
     return int(bool(failed))
 
 

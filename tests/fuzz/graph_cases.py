@@ -28,7 +28,7 @@ TAKE_EXTREMES = TAKE_NAN | EXACT - {"Mod"} | {"Tanh", "Sigmoid", "Erf", "Softmax
 TAKE_EXTREMES |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"}
 # The error allowed to one operator, and the noise that stands for it.
 NOISE = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-7}
-NOISY_RUNS = 24
+FIRST_NOISY_RUNS, NOISY_RUNS = (2, 6), 24
 
 _options = onnxruntime.SessionOptions()
 _options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -63,6 +63,8 @@ def _is_defined(node, operands):
         return True
     if op == "Reshape" and not operands[0].size:  # We refuse to let a computed 0 copy a size.
         return all(new or not old for old, new in zip(operands[0].shape, operands[1], strict=False))
+    if op == "Compress":  # ONNX Runtime ignores the rest of a longer condition; NumPy refuses it.
+        return len(operands[1]) <= len(operands[0]) and operands[0].size > 0
     if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
         return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
     if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
@@ -89,8 +91,12 @@ def _is_defined(node, operands):
 class Node:
     proto: onnx.NodeProto
 
+    @property
+    def inputs(self):
+        return [name for name in self.proto.input if name]
+
     def run(self, values):
-        feeds = {name: values[name] for name in self.proto.input if name}
+        feeds = {name: values[name] for name in self.inputs}
         try:
             if "session" not in vars(self):
                 inputs = [
@@ -104,7 +110,7 @@ class Node:
             raise Invalid(str(error)) from None
 
     def results(self, values):
-        if not _is_defined(self.proto, [values[name] for name in self.proto.input if name]):
+        if not _is_defined(self.proto, [values[name] for name in self.inputs]):
             raise Invalid(self.proto.op_type)
         results = self.run(values)
         if any(x.size > MAX_ELEMENTS or x.ndim > MAX_RANK for x in results.values()):
@@ -133,7 +139,7 @@ class Node:
         }
 
     def __reduce__(self):
-        return Node, (self.proto,)
+        return type(self), attrs.astuple(self, recurse=False)
 
 
 def _peak(x):
@@ -172,15 +178,14 @@ class Graph:
             values |= node.results(values)
         return values
 
-    @cached_property
-    def _noisy_outputs(self):
-        runs = []
-        for seed in range(NOISY_RUNS):
+    def _noisy(self, name, count):
+        runs = vars(self).setdefault("runs", [])
+        for seed in range(len(runs), count):
             values, rng = self.inputs | self.constants, np.random.default_rng(seed)
             for node in self.nodes:
                 values |= node.noisy_results(values, rng)
-            runs.append(values)
-        return {name: np.stack([run[name] for run in runs]) for name in self.outputs}
+            runs.append({output: values[output] for output in self.outputs})
+        return [run[name] for run in runs[:count]]
 
     def difference(self, name, actual):
         """What is wrong with an output, if anything.
@@ -197,18 +202,24 @@ class Graph:
             if is_float(wanted):
                 allowed = NOISE[wanted.dtype.name] * np.abs(wanted) + np.finfo(wanted.dtype).tiny
                 wrong &= ~(np.isfinite(wanted) & (gap <= allowed))
-            if wrong.any():
-                noisy = self._noisy_outputs[name]
-                moved = (noisy != wanted) & ~(np.isnan(noisy) & np.isnan(wanted))
-                spread = np.where(moved, np.abs(noisy.astype("float64") - wanted), 0).max(0)
-                wrong &= np.isfinite(spread) & ~(moved.any(0) & (gap <= 4 * spread))
-                if is_float(wanted):  # Noise leaps over a pole, where any value is right.
-                    is_peak = np.median(np.abs(noisy), 0) < np.abs(wanted) / 2
-                    wrong &= ~(is_peak & (noisy < 0).any(0) & (noisy > 0).any(0))
-        if not wrong.any():
+            places = np.flatnonzero(wrong)
+            for count in (*FIRST_NOISY_RUNS, NOISY_RUNS):  # More runs only ever excuse more.
+                if not places.size:
+                    return None
+                noisy = np.stack([run.flat[places] for run in self._noisy(name, count)])
+                right = wanted.flat[places]
+                moved = (noisy != right) & ~(np.isnan(noisy) & np.isnan(right))
+                spread = np.where(moved, np.abs(noisy.astype("float64") - right), 0).max(0)
+                stays = np.isfinite(spread) & ~(moved.any(0) & (gap.flat[places] <= 4 * spread))
+                if is_float(wanted) and count == NOISY_RUNS:
+                    # Noise leaps over a pole, where any value is right.
+                    is_peak = np.median(np.abs(noisy), 0) < np.abs(right) / 2
+                    stays &= ~(is_peak & (noisy < 0).any(0) & (noisy > 0).any(0))
+                places = places[stays]
+        if not places.size:
             return None
-        at = tuple(np.argwhere(wrong)[0].tolist())
-        return f"{wrong.sum()} of {wrong.size} wrong: {actual[at]} at {at} should be {wanted[at]}"
+        at = tuple(map(int, np.unravel_index(places[0], wanted.shape)))
+        return f"{places.size} of {wrong.size} wrong: {actual[at]} at {at} should be {wanted[at]}"
 
     def pruned(self, **changes):
         """With these changes, and then without what the outputs do not need."""
@@ -216,7 +227,7 @@ class Graph:
         needed, nodes = set(graph.outputs), []
         for node in reversed(graph.nodes):
             if needed & {*node.proto.output}:
-                needed.update(node.proto.input)
+                needed.update(node.inputs)
                 nodes.insert(0, node)
         inputs, constants = (
             {name: x for name, x in arrays.items() if name in needed}

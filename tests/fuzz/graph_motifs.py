@@ -163,13 +163,14 @@ def index(w):
         return given(w.numbers.integers(-size, size, shape))
 
     distinct = w.numbers.random(shape).argsort(axis).take(range(w.randint(1, size)), axis)
-    rows = w.numbers.permutation(shape[0])[: w.randint(1, 3), None]
+    rows = given(w.numbers.permutation(shape[0])[: w.randint(1, 3), None])
+    w.known.add((rows, 1))
     return w.choice([
         *[lambda: w.Gather(x, indices(w.choice([[], [1], [5], [17], [2, 3]])), axis=axis)] * 3,
         lambda: w.GatherElements(x, indices(distinct.shape), axis=axis),
-        lambda: w.GatherND(x, given(rows)),
+        lambda: w.GatherND(x, rows),
         lambda: w.ScatterElements(x, given(distinct), w.weight(distinct.shape, x), axis=axis),
-        lambda: w.ScatterND(x, given(rows), w.weight([len(rows), *shape[1:]], x)),
+        lambda: w.ScatterND(x, rows, w.weight([w.shape(rows)[0], *shape[1:]], x)),
     ])()  # fmt: skip
 
 

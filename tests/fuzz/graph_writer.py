@@ -3,6 +3,7 @@
 from contextlib import suppress
 from random import Random
 
+import graph_control  # noqa: F401 (for its motifs)
 import numpy as np
 from graph_cases import MAX_ELEMENTS, Graph, Invalid, Node
 from graph_motifs import MOTIFS
@@ -24,6 +25,7 @@ class Writer(Random):
         self.numbers = np.random.default_rng(seed)
         self.nodes, self.values, self.inputs, self.constants = [], {}, [], []
         self.made = []  # What later motifs may start from.
+        self.known = set()  # Pairs of an input and an axis whose size decides a rank.
         self.usual_type = self.choice(TYPES)
         self.emptiness = 0.25 if self.chance(0.1) else 0.005
         self.sizes = self.usually(SIZES, LARGE_SIZES)
@@ -31,13 +33,18 @@ class Writer(Random):
     def __getattr__(self, op):
         def add(*operands, results=1, **attributes):
             names = [x if isinstance(x, str) else self.constant(x) for x in operands]
-            outputs = [f"v{len(self.values) + n}" for n in range(results)]
-            node = Node(helper.make_node(op, names, outputs, outputs[0], **attributes))
-            self.values |= node.results(self.values)
-            self.nodes.append(node)
+            outputs = self.names(results)
+            self.add(Node(helper.make_node(op, names, outputs, outputs[0], **attributes)))
             return outputs if results > 1 else outputs[0]
 
         return add
+
+    def names(self, count):
+        return [f"v{len(self.values) + n}" for n in range(count)]
+
+    def add(self, node):
+        self.values |= node.results(self.values)
+        self.nodes.append(node)
 
     def shape(self, x):
         return list(self.values[x].shape)
@@ -81,16 +88,16 @@ class Writer(Random):
             x = np.where(numbers.random(shape) < 0.2, odd, x)
         return x
 
-    def _leaf(self, array, names):
-        names.append(name := f"v{len(self.values)}")
+    def leaf(self, array, names):
+        names.append(name := self.names(1)[0])
         self.values[name] = np.asarray(array, None if hasattr(array, "dtype") else "int64")
         return name
 
     def constant(self, array):
-        return self._leaf(array, self.constants)
+        return self.leaf(array, self.constants)
 
     def input(self, array):
-        return self._leaf(array, self.inputs)
+        return self.leaf(array, self.inputs)
 
     def scalar(self, value, like):
         return np.array(value).astype(self.dtype(like))
@@ -162,13 +169,10 @@ def random_graph(seed):
             w.made.append(results[-1])
         if len(results) == wanted:
             break
-    read = {name for node in w.nodes for name in node.proto.input}
+    read = {name for node in w.nodes for name in node.inputs}
     outputs = [x for x in results if x not in read or w.chance(0.1)] or results
     # A value from inside a pattern, if it is needed outside too, must survive the rewrite.
     outputs += [w.choice(w.nodes).proto.output[0]] * w.chance(0.3)
     share = w.choice([0.3, 0.6, 1])
     unknown = {(x, n) for x in w.inputs for n in range(len(w.shape(x))) if w.chance(share)}
-    # The last axis of these indices decides a rank.
-    by_rank = [node.proto.input[1] for node in w.nodes if node.proto.op_type.endswith("ND")]
-    unknown -= {(x, 1) for x in by_rank}
-    return w.graph(list(dict.fromkeys(outputs)), unknown)
+    return w.graph(list(dict.fromkeys(outputs)), unknown - w.known)

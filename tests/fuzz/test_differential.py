@@ -11,7 +11,7 @@ from differential import Build, GraphTrial, ProgramTrial, trial
 from graph_writer import graph_of
 
 import tvm
-from fuzz import Worker, failure_of, main, shrink
+from fuzz import Seed, Worker, failure_of, main, shrink
 from tvm import relay
 
 
@@ -20,7 +20,7 @@ def target():
     return "cuda" if tvm.target.Target.resolve(None).is_gpu else "llvm"
 
 
-@pytest.mark.parametrize("seed", range(1, 25))
+@pytest.mark.parametrize("seed", range(1, 49))
 def test_random_graph(seed, target):
     trial(seed, target).check()
 
@@ -70,7 +70,7 @@ class Killed:
 def test_a_run_outlives_its_worker():
     with closing(Worker("llvm")) as worker:
         assert worker.check(Killed()).kind == "crash"
-        assert worker.check(1) is None
+        assert worker.check(Seed(1, "llvm")) is None
 
 
 def test_the_command_reports_its_seeds(capsys):

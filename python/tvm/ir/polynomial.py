@@ -9,6 +9,7 @@ from tvm.error import UnsupportedError
 from tvm.ir.scalar import INDEX, Apply, Const, PrimExpr, Var, binary, const
 
 Monomial = tuple[PrimExpr, ...]
+Terms = dict[Monomial, int]
 MAX_FACTORS = 100_000  # In all the terms of a product, which can double with each multiplication.
 
 
@@ -32,38 +33,39 @@ def order(expr: PrimExpr) -> tuple[Any, ...]:
 class Polynomial:
     """A map from products of atoms to their non-zero coefficients. The empty product is 1."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_atoms", "terms")
 
-    def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
-        sums: dict[Monomial, int] = {}
-        for monomial, coefficient in terms:
-            sums[monomial] = sums.get(monomial, 0) + coefficient
-        self.terms = {monomial: total for monomial, total in sums.items() if total}
+    def __init__(self, terms: Terms | None = None) -> None:
+        self.terms = terms or {}
+        self._atoms: list[PrimExpr] | None = None
 
     @staticmethod
     def of(value: PrimExpr | int) -> Polynomial:
-        if isinstance(value, int | Const):
-            return Polynomial([((), int(value))])
-        return Polynomial([((value,), 1)])
+        if isinstance(value, (int, Const)):
+            return Polynomial({(): number} if (number := int(value)) else None)
+        return Polynomial({(value,): 1})
 
     def __add__(self, other: Polynomial | int) -> Polynomial:
         other = Polynomial.of(other) if isinstance(other, int) else other
-        return Polynomial([*self.terms.items(), *other.terms.items()])
+        return _collected(other.terms.items(), self.terms.copy())
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
         return self + other * -1
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if isinstance(other, int):
-            return Polynomial((monomial, c * other) for monomial, c in self.terms.items())
+            return Polynomial({m: c * other for m, c in self.terms.items()} if other else None)
+        if (number := other.constant) is not None:
+            return self * number
         mine, theirs = sum(map(len, self.terms)), sum(map(len, other.terms))
         if mine * len(other.terms) + theirs * len(self.terms) > MAX_FACTORS:
             raise UnsupportedError(f"a size, multiplied out, has at most {MAX_FACTORS} factors")
-        return Polynomial(
+        products = (
             (tuple(sorted(left + right, key=order)), a * b)
             for left, a in self.terms.items()
             for right, b in other.terms.items()
         )
+        return _collected(products, {})
 
     @property
     def constant(self) -> int | None:
@@ -78,7 +80,9 @@ class Polynomial:
 
     def atoms(self) -> list[PrimExpr]:
         """Newest first."""
-        return sorted({atom for monomial in self.terms for atom in monomial}, key=order)[::-1]
+        if self._atoms is None:
+            self._atoms = sorted(set().union(*self.terms), key=order)[::-1]
+        return self._atoms
 
     def split(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
         """(q, r) with self = q * divisor + r, where q takes the terms that a monomial divides."""
@@ -86,17 +90,18 @@ class Polynomial:
             exact = self.terms == divisor.terms
             return (Polynomial.of(1), Polynomial()) if exact else (Polynomial(), self)
         ((factors, scale),) = divisor.terms.items()
-        quotient, remainder = [], []
+        quotient, remainder = {}, {}
         for monomial, coefficient in self.terms.items():
-            rest = list(monomial)
+            rest = monomial
             for factor in factors:
-                position = next((i for i, atom in enumerate(rest) if atom is factor), None)
-                if position is not None:
-                    del rest[position]
+                for position, atom in enumerate(rest):
+                    if atom is factor:
+                        rest = rest[:position] + rest[position + 1 :]
+                        break
             if len(rest) + len(factors) == len(monomial) and coefficient % scale == 0:
-                quotient.append((tuple(rest), coefficient // scale))
+                quotient[rest] = coefficient // scale
             else:
-                remainder.append((monomial, coefficient))
+                remainder[monomial] = coefficient
         return Polynomial(quotient), Polynomial(remainder)
 
     def replace(self, atom: PrimExpr, value: Polynomial) -> Polynomial:
@@ -115,3 +120,13 @@ class Polynomial:
                 term = binary("mul", term, atom)
             total = binary("sub" if subtract else "add", total, term)
         return total
+
+
+def _collected(terms: Iterable[tuple[Monomial, int]], sums: Terms) -> Polynomial:
+    """Add `terms` into `sums`."""
+    for monomial, coefficient in terms:
+        if total := sums.get(monomial, 0) + coefficient:
+            sums[monomial] = total
+        else:
+            del sums[monomial]
+    return Polynomial(sums)

@@ -12,7 +12,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +29,7 @@ Operand: TypeAlias = "PrimExpr | int | float"
 Size: TypeAlias = "PrimExpr | int"
 
 
+@cache
 def is_float(dtype: str) -> bool:
     return dtype.startswith(("float", "bfloat"))
 
@@ -51,7 +52,7 @@ def split_lanes(dtype: Any) -> tuple[str, int]:
 
 def _operator(op: str, reflected: bool = False) -> Callable[[PrimExpr, Operand], PrimExpr]:
     def method(self: PrimExpr, other: Operand) -> PrimExpr:
-        if not isinstance(other, PrimExpr | int | float | np.generic):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         return binary(op, other, self) if reflected else binary(op, self, other)
 
@@ -161,6 +162,9 @@ class Apply(PrimExpr):
 
 EFFECTS = frozenset({"read", "reduce", "load", "extern", "atomic", "checked", "shuffle"})
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
+_OPERANDS = (PrimExpr, int, float, np.generic)
+_PYTHON_TYPES = {bool: "bool", int: INDEX, float: "float32"}
+_NO_VARIABLES: frozenset[Var] = frozenset()
 _interning = awaited_by_fork(threading.RLock())  # Threads must agree on each node.
 _constants: weakref.WeakValueDictionary[Hashable, Const] = weakref.WeakValueDictionary()
 _applications: weakref.WeakValueDictionary[Hashable, Apply] = weakref.WeakValueDictionary()
@@ -169,7 +173,11 @@ _applications: weakref.WeakValueDictionary[Hashable, Apply] = weakref.WeakValueD
 def const(value: Any, dtype: str | None = None) -> Const:
     """A constant, rounded or wrapped to `dtype` as a cast would."""
     if dtype is None:
-        dtype = {bool: "bool", int: INDEX, float: "float32"}.get(type(value)) or str(value.dtype)
+        dtype = _PYTHON_TYPES.get(type(value)) or str(value.dtype)
+    return (_recent_integer if isinstance(value, int) else _constant)(value, dtype)
+
+
+def _constant(value: Any, dtype: str) -> Const:
     if is_float(dtype):
         with np.errstate(over="ignore"):
             value = float(np.dtype(dtype).type(value))
@@ -183,10 +191,13 @@ def const(value: Any, dtype: str | None = None) -> Const:
     if (node := _constants.get(key)) is None:
         node = Const()
         node.value, node.dtype, node.lanes = value, dtype, 1
-        node.pure, node.variables, node.facts = True, frozenset(), {}
+        node.pure, node.variables, node.facts = True, _NO_VARIABLES, {}
         with _interning:
             node = _constants.setdefault(key, node)
     return node
+
+
+_recent_integer = lru_cache(4096)(_constant)
 
 
 def as_expr(value: Operand, dtype: str | None = None) -> PrimExpr:
@@ -201,9 +212,12 @@ def apply(
     if (node := _applications.get(key)) is None:
         node = Apply()
         node.op, node.args, node.detail, node.dtype, node.lanes = op, args, detail, dtype, lanes
-        node.pure = op not in EFFECTS and all(arg.pure for arg in args)
-        node.variables = frozenset().union(*[arg.variables for arg in args])
-        node.facts = {}
+        pure, variables = op not in EFFECTS, _NO_VARIABLES
+        for arg in args:  # Most nodes can share the set of one of their arguments.
+            pure = pure and arg.pure
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+        node.pure, node.variables, node.facts = pure, variables, {}
         with _interning:
             node = _applications.setdefault(key, node)
     return node
@@ -215,8 +229,11 @@ def splat(value: PrimExpr, lanes: int) -> PrimExpr:
 
 
 def lanewise(op: str, args: tuple[PrimExpr, ...], dtype: str) -> Apply:
-    lanes = max([arg.lanes for arg in args])
-    return apply(op, args if lanes == 1 else tuple(splat(a, lanes) for a in args), dtype, lanes)
+    for arg in args:
+        if arg.lanes > 1:
+            lanes = max([each.lanes for each in args])
+            return apply(op, tuple([splat(each, lanes) for each in args]), dtype, lanes)
+    return apply(op, args, dtype)
 
 
 def cast(value: Operand, dtype: str) -> PrimExpr:
@@ -236,7 +253,7 @@ def unify(a: Operand, b: Operand) -> tuple[PrimExpr, PrimExpr]:
             return unify(const(a), b)
         return unify(b, a)[::-1]
     if not isinstance(b, PrimExpr):
-        is_wider = isinstance(b, float | np.floating) and not is_float(a.dtype)
+        is_wider = isinstance(b, (float, np.floating)) and not is_float(a.dtype)
         b = const(b, "float32" if is_wider else a.dtype)
     if a.dtype == b.dtype:
         return a, b

@@ -19,7 +19,7 @@ from tvm.relay import transform
 from tvm.relay.analysis import bind, mentioned_functions
 from tvm.relay.backend import Executor, Runtime
 from tvm.relay.backend.graph_json import graph_json
-from tvm.relay.backend.kernels import KernelCompiler
+from tvm.relay.backend.kernels import KernelCompiler, checks_bounds
 from tvm.relay.backend.memory import ConstantPool
 from tvm.relay.backend.planner import plan
 from tvm.relay.expr import Constant, Expr, Function, Var
@@ -137,7 +137,7 @@ def _build_level(
     ir_mod: IRModule | Function, machine: Target, params: Mapping[str, Any] | None, mod_name: str
 ) -> Executable:
     mod, _ = optimize(ir_mod, machine, params)
-    with CodeGenerator(machine) as code:
+    with CodeGenerator(machine, optimizes=not checks_bounds()) as code:
         compiler = KernelCompiler(code)
         program = plan(mod, compiler, pool := ConstantPool())
         constants = pool.build()

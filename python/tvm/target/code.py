@@ -28,8 +28,8 @@ MAX_COMPILERS, MAX_LABEL = 8, 60
 class CodeGenerator:
     """Use it in a `with` statement. Equal texts are compiled once."""
 
-    def __init__(self, target: Target) -> None:
-        self.target, self._processor = target, target.processor
+    def __init__(self, target: Target, optimizes: bool = True) -> None:
+        self.target, self._processor, self._optimizes = target, target.processor, optimizes
         # LLVM compiles one module at a time.
         self._threads = ThreadPoolExecutor(
             min(system.thread_count(), MAX_COMPILERS) if target.is_gpu else 1
@@ -45,6 +45,7 @@ class CodeGenerator:
 
     def add_text(self, text: str, optimize: bool = True) -> None:
         if text not in self._objects:
+            optimize = optimize and self._optimizes
             self._objects[text] = self._threads.submit(object_file, text, self._processor, optimize)
 
     def add_host(self, functions: Sequence[PrimFunc], optimize: bool = True) -> None:

@@ -230,20 +230,22 @@ def _statement_lines(stmt: Stmt, text: Callable[[PrimExpr], str]) -> Iterator[st
                 yield from _lines(otherwise, text)
 
 
-def _parts(stmt: Stmt) -> Iterator[tuple[str, Any]]:
-    return ((name, getattr(stmt, name)) for name in stmt.__match_args__ if name != "var")
+def _parts(stmt: Stmt) -> list[Any]:
+    """Its fields in order, but for the variable that it binds, which comes first."""
+    return [getattr(stmt, name) for name in stmt.__match_args__ if name != "var"]
 
 
 def map_statement(
     stmt: Stmt, on_expr: Callable[[PrimExpr], PrimExpr], on_block: Callable[[Block], Block]
 ) -> Stmt:
     """`stmt` with its own expressions and its nested blocks transformed."""
-    changes: dict[str, Any] = {
-        name: on_block(part) if isinstance(part, tuple) else on_expr(part)
-        for name, part in _parts(stmt)
-        if isinstance(part, tuple | PrimExpr)
-    }
-    return evolve(stmt, **changes)
+    fields: list[Any] = [stmt.var] if isinstance(stmt, (Let, Allocate, For)) else []
+    for part in _parts(stmt):
+        if isinstance(part, PrimExpr):
+            fields.append(on_expr(part))
+        else:
+            fields.append(on_block(part) if isinstance(part, tuple) else part)
+    return type(stmt)(*fields)
 
 
 def map_expressions(block: Block, on_expr: Callable[[PrimExpr], PrimExpr]) -> Block:
@@ -253,7 +255,7 @@ def map_expressions(block: Block, on_expr: Callable[[PrimExpr], PrimExpr]) -> Bl
 def statements(block: Block) -> Iterator[Stmt]:
     """Every statement, each after those inside it."""
     for stmt in block:
-        for _, part in _parts(stmt):
+        for part in _parts(stmt):
             if isinstance(part, tuple):
                 yield from statements(part)
         yield stmt
@@ -261,7 +263,7 @@ def statements(block: Block) -> Iterator[Stmt]:
 
 def expressions(block: Block) -> Iterator[PrimExpr]:
     """The operands of every statement."""
-    parts = (part for stmt in statements(block) for _, part in _parts(stmt))
+    parts = (part for stmt in statements(block) for part in _parts(stmt))
     return (part for part in parts if isinstance(part, PrimExpr))
 
 
@@ -273,7 +275,7 @@ def free_variables(block: Block) -> list[Var]:
     while stack:
         stmt = stack.pop()
         bound.add(getattr(stmt, "var", None))
-        for _, part in _parts(stmt):
+        for part in _parts(stmt):
             if isinstance(part, tuple):
                 stack.extend(part)
             elif isinstance(part, PrimExpr):

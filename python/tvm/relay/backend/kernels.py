@@ -37,6 +37,10 @@ class Kernel:
     flops: Size
 
 
+def checks_bounds() -> bool:
+    return bool(PassContext.current().config.get("tir.instrument_bound_checkers"))
+
+
 def operators(function: Function) -> list[Call]:
     return [node for node in post_order(function.body) if isinstance(node, Call)]
 
@@ -112,7 +116,7 @@ class KernelCompiler:
         output = _tensor_expression(function, inputs)
         back_end = cuda if self.target.is_gpu else cpu
         lowered = back_end.lower_kernel(output, inputs, constants, self.target)
-        if PassContext.current().config.get("tir.instrument_bound_checkers"):
+        if checks_bounds():
             if self.target.is_gpu:
                 raise UnsupportedError("tir.instrument_bound_checkers is for the CPU only")
             lowered = lowered.checked(output)
