@@ -149,6 +149,7 @@ def test_functions(dtype, lanes):
 def test_integer_power(dtype):
     cases = [(2, 6, 64), (-3, 3, -27), (0, 0, 1), (0, 64, 0), (1, 100, 1), (-1, 127, -1)]
     cases += [(2, -1, 0), (-1, -3, -1), (-1, -2, 1), (1, -5, 1)]
+    cases += [(n, m, np.power(np.array(n, dtype), m)) for n in (2, 3, -5) for m in (63, 64, 101)]
     base, exponent, expected = np.array(cases, dtype).T.copy()
     assert_all_agree({"pow": (te.power, lambda *_: expected)}, [base, exponent], 4)
 

@@ -29,6 +29,7 @@ from tvm.ir.scalar import (
     const,
     is_float,
     is_signed,
+    itemsize,
     lanewise,
     maximum,
     minimum,
@@ -44,6 +45,7 @@ SQRT_HALF_BITS = 0x3F3504F3
 MAX_ANGLE = 2.0**24  # Below it, a count of half turns times PI_HIGH is exact in float64.
 PI_HIGH = 3.141592651605606
 PI_LOW = math.pi - PI_HIGH + math.sin(math.pi)
+USUAL_BITS = 6  # Of an integer exponent. With more, only -1, 0 and 1 do not wrap around.
 
 # Lowest power first.
 EXP = (1.0, 1.0, 0.499999934, 0.166665206, 0.0416683879, 0.00836871521, 0.0013814602)
@@ -204,13 +206,14 @@ FLOAT32: dict[str, Callable[[PrimExpr], PrimExpr]] = {
 
 
 def _integer_power(base: PrimExpr, exponent: PrimExpr) -> PrimExpr:
-    """Square and multiply. Past six bits of exponent only -1, 0 and 1 do not overflow."""
-    result, square = splat(const(1, base.dtype), base.lanes), base
-    for bit in range(6):
-        result = select((exponent & (1 << bit)) != 0, result * square, result)
+    """Square and multiply. The exponent's higher bits are looked at only if a lane has one."""
+    results, square = [splat(const(1, base.dtype), base.lanes)], base
+    for bit in range(8 * itemsize(base.dtype)):
+        results.append(select(exponent & (1 << bit) != 0, results[-1] * square, results[-1]))
         square *= square
-    vanishes = ((exponent < 0) & (absolute(base) != 1)) | ((base == 0) & (exponent > 0))
-    return select(vanishes, 0, result)
+    choices = reduce_lanes("and", exponent < 1 << USUAL_BITS), results[USUAL_BITS], results[-1]
+    result = apply("if_then_else", choices, base.dtype, base.lanes)
+    return select((exponent < 0) & (absolute(base) != 1), 0, result)
 
 
 def _floored(op: str, a: PrimExpr, b: PrimExpr) -> PrimExpr:

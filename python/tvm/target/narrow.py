@@ -18,7 +18,7 @@ from tvm.ir.scalar import Apply, PrimExpr, apply, cast, const, is_float, itemsiz
 from tvm.runtime.dtype import bit_width, wide_type
 
 MOVES = frozenset({
-    *("load", "splat", "pack", "join", "part", "extract"),
+    *("load", "splat", "pack", "join", "part", "pick", "extract"),
     *("select", "if_then_else", "checked", "reinterpret", "extern"),
 })  # fmt: skip
 POWER_OF_TWO = "float8_e8m0fnu"  # Only an exponent: it has no sign and no zero.

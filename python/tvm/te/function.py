@@ -135,17 +135,8 @@ class _Entry(Builder):
         self.emit(Let(var, cast(value, var.dtype)))
         self.given.add(var)
         if var.is_size:  # Not through `require`, which takes that for granted.
-            self._checks.append(
-                (
-                    Guard(
-                        value >= 0,
-                        "a size of zero or more (a tir.Var may be negative)",
-                        "{0}",
-                        (value,),
-                    ),
-                    where,
-                )
-            )
+            expected = "a size of zero or more (a tir.Var may be negative)"
+            self._checks.append((Guard(value >= 0, expected, "{0}", (value,)), where))
 
     def _read(self, param: Var, position: int) -> int:
         where = f"argument {param.name} of {self.name}"

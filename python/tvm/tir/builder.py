@@ -106,9 +106,15 @@ class Builder:
         """The part of `buffer` from `start` on."""
         return Buffer(self.let(buffer.address(start), "view"), buffer.dtype, shape)
 
-    def store(self, buffer: Buffer, indices: Size | Sequence[Size], value: Operand) -> None:
+    def store(
+        self,
+        buffer: Buffer,
+        indices: Size | Sequence[Size],
+        value: Operand,
+        mask: PrimExpr | None = None,
+    ) -> None:
         position = as_expr(buffer.position(indices), INDEX)
-        self.emit(Store(buffer.data, position, cast(value, buffer.dtype)))
+        self.emit(Store(buffer.data, position, cast(value, buffer.dtype), mask))
 
     @contextmanager
     def loop(self, var: Var, start: Size, stop: Size, kind: ForKind) -> Iterator[None]:

@@ -7,21 +7,25 @@ from typing import Any
 
 from tvm.ir.arith import canonical
 from tvm.ir.module import IRModule
-from tvm.ir.transform import Pass, PassContext, PassInfo
+from tvm.ir.transform import ModuleRule, Pass, PassContext, PassInfo, pass_decorator
 from tvm.tir.lower import expand_loops
 from tvm.tir.stmt import PrimFunc, map_expressions
 
 FunctionRule = Callable[[PrimFunc, IRModule, PassContext], PrimFunc]
 
 
-def _pass(rule: FunctionRule, opt_level: int, name: str) -> Pass:
+def _on_each_function(rule: FunctionRule) -> ModuleRule:
     def run(mod: IRModule, context: PassContext) -> IRModule:
         return mod.with_functions({
             key: rule(function, mod, context) if isinstance(function, PrimFunc) else function
             for key, function in mod.functions.items()
         })  # fmt: skip
 
-    return Pass(run, PassInfo(opt_level, name))
+    return run
+
+
+def _pass(rule: FunctionRule, name: str) -> Pass:
+    return Pass(_on_each_function(rule), PassInfo(0, name))
 
 
 def prim_func_pass(
@@ -31,26 +35,18 @@ def prim_func_pass(
     required: Sequence[str] | None = None,
 ) -> Any:
     """Make a pass of `pass_func(function, mod, context)`, or of a class's `transform_function`."""
-
-    def make(given: Any) -> Any:
-        label = name or given.__name__
-        if not isinstance(given, type):
-            return _pass(given, opt_level, label)
-        return lambda *args, **named: _pass(
-            given(*args, **named).transform_function, opt_level, label
-        )
-
+    make = pass_decorator(Pass, "transform_function", opt_level, name, required, _on_each_function)
     return make if pass_func is None else make(pass_func)
 
 
 def Apply(ftransform: Callable[[PrimFunc], PrimFunc]) -> Pass:
-    return _pass(lambda function, *_: ftransform(function), 0, "Apply")
+    return _pass(lambda function, *_: ftransform(function), "Apply")
 
 
 def Simplify() -> Pass:
-    return _pass(lambda f, *_: f.with_body(map_expressions(f.body, canonical)), 0, "Simplify")
+    return _pass(lambda f, *_: f.with_body(map_expressions(f.body, canonical)), "Simplify")
 
 
 def ExpandLoops() -> Pass:
     """Unroll and vectorize the loops so marked, as building does."""
-    return _pass(lambda f, *_: f.with_body(expand_loops(f.body)), 0, "ExpandLoops")
+    return _pass(lambda f, *_: f.with_body(expand_loops(f.body)), "ExpandLoops")

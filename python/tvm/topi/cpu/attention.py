@@ -9,31 +9,25 @@ read there each time, which is how it broadcasts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from operator import add
 
 from tvm.ir.arith import ceil_div, product, proves
-from tvm.ir.intrinsics import min_value, reduce_lanes
+from tvm.ir.intrinsics import min_value, part_of, reduce_lanes
 from tvm.ir.scalar import PrimExpr, Size, const, maximum, minimum, select, splat
 from tvm.target.math import exp_of_negative
 from tvm.te.tensor import Axis, Computed, Tensor, inline, reads
 from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.epilogue import REGISTERS_PER_CHAIN, Epilogue
-from tvm.topi.cpu.interleave import part
-from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, MAX_ROWS, PLAIN, Tiling, multiply, store_totals
+from tvm.topi.cpu.kernel import TASKS_PER_CORE, Kernel
+from tvm.topi.cpu.problems import Indices
+from tvm.topi.cpu.tile import MAX_ROWS, PLAIN, Tiling, multiply, store_totals
 from tvm.topi.cpu.transposition import square, streaming_axis
 from tvm.topi.elementwise import broadcast_indices
 
-Indices = Sequence[Size]
 VECTORS = 2  # In a tile: heads are seldom wider, and short sequences waste little.
-TASKS_PER_CORE = 6
 MIN_TILES = 8  # For each packing of a head's keys and values.
-
-
-def _clamped(k: Kernel, index: Size, size: Size) -> Size:
-    return index if proves(index < size) else k.let(minimum(index, size - 1), "i", size)
 
 
 class _Attention:
@@ -43,7 +37,7 @@ class _Attention:
         self.weights, self.values = epilogue.anchor.structure.a, epilogue.anchor.structure.b
         *self.batch, self.rows, columns = epilogue.anchor.shape
         self.length, self.depth = self.weights.shape[-1], self.queries.shape[-1]
-        self.lanes = k.target.vector_bytes // FLOAT_BYTES
+        self.lanes = k.target.lanes("float32")
         height = min(PLAIN.most_rows(k.target.registers, VECTORS), MAX_ROWS)
         if isinstance(self.rows, int):
             height = int(ceil_div(self.rows, ceil_div(self.rows, height)))
@@ -111,9 +105,8 @@ class _Attention:
                     place = [i, vector * width * lanes]
                     terms = k.let(exp_of_negative(scores.vector(place, width * lanes) - top))
                     k.store(scores, place, terms)
-                    total.set(
-                        reduce(add, [*(part(terms, n, lanes) for n in range(width)), total.value])
-                    )
+                    parts = (part_of(terms, n * lanes, lanes) for n in range(width))
+                    total.set(reduce(add, [*parts, total.value]))
             k.store(by_row, i, 1 / reduce_lanes("add", total.value))
         with k.range(count, "row") as i:
             scale, row = k.let(by_row[i]), at(self.weights, i)
@@ -153,7 +146,7 @@ class _Attention:
             count = k.size(minimum(self.rows - top, self.height), "rows")
 
             def at(tensor: Tensor, i: Size) -> Indices:
-                return [*lead[tensor], _clamped(k, top + i, tensor.shape[-2])]
+                return [*lead[tensor], k.clamped(top + i, tensor.shape[-2])]
 
             with k.range(self.height, "row") as i:
                 row = at(self.queries, i)
@@ -166,7 +159,7 @@ class _Attention:
                 totals = multiply(k, first, rows, [(self.depth, 1)], k.view(keys, [panel, 0, 0]))
                 store_totals(k, k.view(scores, panel * first.width, *scores.shape), totals)
             self._normalize(scores, count, at)
-            rows = [k.view(scores, [_clamped(k, i, count), 0]) for i in range(self.height)]
+            rows = [k.view(scores, [k.clamped(i, count), 0]) for i in range(self.height)]
             with k.range(second.panels, "panel") as panel:
                 store_totals(
                     k,

@@ -16,8 +16,8 @@ from tvm.ir.intrinsics import dot, fma, regroup
 from tvm.ir.scalar import PrimExpr, Size, all_of, const, is_float, itemsize, minimum, splat
 from tvm.topi.convolution import Convolution
 from tvm.topi.cpu.epilogue import Epilogue
-from tvm.topi.cpu.kernel import Kernel, Strided
-from tvm.topi.cpu.tile import FLOAT_BYTES, LINE
+from tvm.topi.cpu.kernel import TASKS_PER_CORE, Kernel, Strided
+from tvm.topi.cpu.tile import LINE
 from tvm.topi.elementwise import cast
 from tvm.topi.estimates import estimate
 from tvm.topi.window import WindowAxis
@@ -25,7 +25,6 @@ from tvm.topi.window import WindowAxis
 MAX_STRIP = 8
 MAX_TAPS = 32  # Along the last axis, where they are unrolled.
 MAX_PEELED = 4
-TASKS_PER_CORE = 6
 
 
 def applies(conv: Convolution) -> bool:
@@ -52,7 +51,7 @@ class Strips:
         self.dtype, self.prefetches = epilogue.anchor.dtype, prefetches
         weight = conv.weight if is_float(self.dtype) else cast(conv.weight, "uint16")
         self.weight = Strided.of(k.materialize(cast(weight, self.dtype)))
-        self.lanes = k.target.vector_bytes // FLOAT_BYTES
+        self.lanes = k.target.lanes("float32")
         self.width, self.channels = epilogue.anchor.shape[-2:]
         self.length = math.ceil(estimate(self.width) / math.ceil(estimate(self.width) / MAX_STRIP))
 

@@ -19,6 +19,7 @@ from tvm.topi.cpu import (
     pairing,
     patches,
     phases,
+    problems,
     recurrent,
     winograd,
 )
@@ -109,7 +110,7 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
                 elif paired and pairing.is_used(paired):
                     pairing.contract(k, paired, epilogue)
                 else:
-                    problem = contraction.convolution_problem(k, conv, shape)
+                    problem = problems.convolution_problem(k, conv, shape)
                     contraction.contract(k, problem, epilogue)
         case [TransposedConvolution() as transposed]:
             for part in phases.parts(k, transposed, epilogue):
@@ -118,7 +119,7 @@ def _write_template(k: Kernel, anchors: list[Computed], epilogue: Epilogue) -> N
             if (paired := pairing.choose(k, operands, shape)) and pairing.is_used(paired):
                 pairing.contract(k, paired, epilogue)
             else:
-                contraction.contract(k, contraction.matrix_problem(k, operands, shape), epilogue)
+                contraction.contract(k, problems.matrix_problem(k, operands, shape), epilogue)
         case [MatrixProduct(), MatrixProduct() as second]:
             between = dependencies([second.a])
             (softmax,) = (

@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from tvm.ir.arith import ceil_div
+from tvm.ir.intrinsics import part_of
 from tvm.ir.scalar import INDEX, PrimExpr, Size, Var, apply, as_expr, minimum
 from tvm.te.tensor import Axis, Computed, Tensor
 from tvm.tir.stmt import Buffer, Store
 from tvm.tir.vectorize import Vectorizer
 from tvm.topi.cpu.generic import is_costly
-from tvm.topi.cpu.interleave import part, side_by_side
+from tvm.topi.cpu.interleave import side_by_side
 from tvm.topi.cpu.kernel import Kernel, Strided
+from tvm.topi.cpu.problems import Indices
 from tvm.topi.cpu.tile import store_totals
 from tvm.topi.kernel import Path
 
-Indices = Sequence[Size]
 REGISTERS_PER_CHAIN = 4  # A costly epilogue works on as many vectors at once as then fit.
 
 
@@ -72,7 +73,8 @@ class Epilogue:
         stores = [self._statement(indices, value, mask) for indices, value in vectors]
         whole = self.k.let(side_by_side([store.value for store in stores]))
         for position, store in enumerate(stores):
-            self.k.emit(attrs.evolve(store, value=part(whole, position, store.value.lanes)))
+            lanes = store.value.lanes
+            self.k.emit(attrs.evolve(store, value=part_of(whole, position * lanes, lanes)))
 
     def spill(self, rows: Sequence[Sequence[PrimExpr]]) -> Rows:
         lanes = rows[0][0].lanes

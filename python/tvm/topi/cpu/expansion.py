@@ -14,10 +14,11 @@ from tvm.ir.arith import ceil_div, product, ravel, simplify
 from tvm.ir.scalar import Size, maximum, minimum
 from tvm.te.tensor import Computed
 from tvm.topi.convolution import Convolution
-from tvm.topi.cpu.contraction import Contraction, convolution_problem
+from tvm.topi.cpu.contraction import Contraction
 from tvm.topi.cpu.depthwise import Strips
 from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel, Strided
+from tvm.topi.cpu.problems import convolution_problem
 from tvm.topi.cpu.tile import FLOAT_BYTES, Tiling
 from tvm.topi.estimates import estimate
 
@@ -27,13 +28,12 @@ def expand_then_filter(k: Kernel, wide: Computed, conv: Convolution, epilogue: E
     images, (height, width, channels) = wide.shape[0], map(int, wide.shape[1:])
     vertical, output_rows = conv.window[0], estimate(epilogue.anchor.shape[1])
     problem = convolution_problem(k, wide.structure, wide.shape)
-    lanes = k.target.vector_bytes // FLOAT_BYTES
+    lanes = k.target.lanes("float32")
     # The band's input and its panel of the wide image share a third of the cache.
     row_bytes = width * (estimate(product(problem.depth)) + 2 * lanes) * FLOAT_BYTES
     bands = math.ceil(height * row_bytes / (k.target.cache_bytes / 3))
-    bands += (
-        -bands * estimate(images) % min(k.target.num_cores, 2)
-    )  # More threads divide the panels.
+    sharers = min(k.target.num_cores, 2)  # More threads divide the panels.
+    bands += -bands * estimate(images) % sharers
     rows = math.ceil(output_rows / bands)
     needed = min((rows - 1) * vertical.stride + estimate(vertical.span), height)
     tiling = Tiling.choose(needed * width, channels, k.target, lanes)

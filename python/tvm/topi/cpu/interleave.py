@@ -47,8 +47,3 @@ def side_by_side(vectors: Sequence[PrimExpr]) -> PrimExpr:
         return done[nodes]
 
     return merge(tuple(vectors))
-
-
-def part(whole: PrimExpr, position: int, lanes: int) -> PrimExpr:
-    """One of the vectors in the result of `side_by_side`."""
-    return apply("part", (whole,), whole.dtype, lanes, position * lanes)

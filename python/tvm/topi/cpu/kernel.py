@@ -16,6 +16,7 @@ from tvm.ir.scalar import (
     Size,
     Var,
     as_expr,
+    minimum,
     substitute,
 )
 from tvm.te.evaluate import Reshaped
@@ -36,6 +37,7 @@ from tvm.topi.kernel import TensorKernel
 from tvm.topi.shape import Transposed
 
 PARALLEL_CYCLES = 4000  # About what two trips through the pool cost.
+TASKS_PER_CORE = 6  # Enough for the threads to finish at nearly the same time.
 
 
 @attrs.frozen(eq=False)
@@ -101,6 +103,10 @@ class Kernel(TensorKernel):
                         lambda i: canonical(substitute(index, dict(zip(axes, i, strict=True)))),
                     )
         return Strided.of(self.materialize(tensor))
+
+    def clamped(self, index: Size, size: Size) -> Size:
+        """`index`, or past the end, the last one."""
+        return index if proves(index < size) else self.let(minimum(index, size - 1), "i", size)
 
     @contextmanager
     def part_of(self, count: Size, part: Size, parts: Size, name: str) -> Iterator[Size]:

@@ -41,17 +41,17 @@ from tvm.topi.cpu.arithmetic import (
     in_steps,
     line_of,
 )
-from tvm.topi.cpu.contraction import Contraction, Place, Problem, most_tiles, write_tasks
+from tvm.topi.cpu.contraction import Contraction, Place, most_tiles, write_tasks
 from tvm.topi.cpu.epilogue import Epilogue, Rows
 from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, MAX_ROWS, PLAIN, Tiling, multiply, store_totals
+from tvm.topi.cpu.problems import Indices, Problem
+from tvm.topi.cpu.tile import MAX_ROWS, PLAIN, Tiling, multiply, store_totals
 from tvm.topi.cpu.weights import balance, power_of_two
 from tvm.topi.matmul import MatrixProduct
 from tvm.topi.shape import view
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
 
-Indices = Sequence[Size]
 MIN_ROWS = 24  # With fewer, the time goes to reading the weights.
 # The cycles that a row costs beyond its products: in all, for each element, and for each result.
 ROW_CYCLES, ELEMENT_CYCLES, RESULT_CYCLES = 40, 0.3, 0.1
@@ -123,7 +123,7 @@ def _operands(k: Kernel, structure: MatrixProduct | Convolution, shape: Shape) -
         is_shared = a.ndim == len(shape) and all(size == 1 for size in b.shape[:-2])
         return [a, view(b, b.shape[-2:])] if is_shared else []
     *taps, depth, columns = structure.weight.shape
-    is_aligned = product(taps) == 1 or same(depth % (k.target.vector_bytes // FLOAT_BYTES), 0)
+    is_aligned = product(taps) == 1 or same(depth % k.target.lanes("float32"), 0)
     if structure.groups != 1 or not is_aligned:
         return []
 

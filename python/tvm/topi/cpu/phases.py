@@ -17,9 +17,9 @@ from tvm.ir.arith import proves, unravel
 from tvm.ir.scalar import PrimExpr, Size, const, splat
 from tvm.te.tensor import Computed, Tensor, compute
 from tvm.topi.convolution import TransposedConvolution, convolve
-from tvm.topi.cpu.epilogue import Epilogue, Indices
+from tvm.topi.cpu.epilogue import Epilogue
 from tvm.topi.cpu.kernel import Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES
+from tvm.topi.cpu.problems import Indices
 from tvm.topi.slicing import pad_constant
 from tvm.topi.window import WindowAxis
 
@@ -104,7 +104,7 @@ class _Part(Epilogue):
 
     def store_zeros(self) -> None:
         k, columns = self.k, math.prod(self.channels)
-        lanes = k.target.vector_bytes // FLOAT_BYTES
+        lanes = k.target.lanes("float32")
         with k.tasks(self.pixels, math.prod(self.pixels) * columns // lanes) as pixel:
             for column, mask in k.vectors(columns, lanes):
                 self.store([*pixel, column], splat(const(0, self.anchor.dtype), lanes), mask)

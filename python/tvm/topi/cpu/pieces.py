@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cmp_to_key
+from functools import cmp_to_key, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, simplify
 from tvm.ir.scalar import INDEX, PrimExpr, Size, applications, as_expr, minimum
 from tvm.te.tensor import Axis, Tensor, compute, inline
-from tvm.tir.stmt import Buffer, Store
+from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.generic import is_costly
 from tvm.topi.estimates import estimate
 
@@ -78,8 +78,5 @@ def copy_by_pieces(k: Kernel, tensor: Tensor, into: Buffer) -> bool:
             lambda *i: canonical(inline(tensor[*i[:-1], start + i[-1]], k.buffers)),
         )
 
-    def store(indices: Sequence[Size], value: PrimExpr, mask: PrimExpr | None) -> None:
-        k.emit(Store(into.data, as_expr(into.position(indices), INDEX), value, mask))
-
-    write_side_by_side(k, [piece(*each) for each in pairwise(bounds)], store)
+    write_side_by_side(k, [piece(*each) for each in pairwise(bounds)], partial(k.store, into))
     return True

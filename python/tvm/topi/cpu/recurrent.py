@@ -16,10 +16,10 @@ from tvm.ir.arith import ceil_div, product, simplify, unravel
 from tvm.ir.scalar import INDEX, PrimExpr, Size, if_then_else, minimum, select
 from tvm.runtime.abi import Context
 from tvm.te.tensor import compute
-from tvm.tir.stmt import CONTEXT, Buffer, ForKind, Store, load
+from tvm.tir.stmt import CONTEXT, Buffer, ForKind, load
 from tvm.topi.cpu.arithmetic import Arithmetic
 from tvm.topi.cpu.kernel import PARALLEL_CYCLES, Kernel
-from tvm.topi.cpu.tile import FLOAT_BYTES, LINE, Tiling, multiply
+from tvm.topi.cpu.tile import LINE, Tiling, multiply
 from tvm.topi.estimates import estimate
 from tvm.topi.indexing import bounded
 from tvm.topi.recurrent import Activation, Recurrence, Stage, Step
@@ -33,17 +33,11 @@ class _Double(Arithmetic):
     total = "float64"
 
 
-def _store(
-    k: Kernel, to: Buffer, at: Sequence[Size], value: PrimExpr, mask: PrimExpr | None
-) -> None:
-    k.emit(Store(to.data, k.let(to.position(at)), value, mask))
-
-
 class _Writer:
     def __init__(self, k: Kernel, layer: Recurrence, out: Buffer) -> None:
         self.k, self.layer, self.out = k, layer, out
         self.steps, self.batch, self.directions, _ = layer.projected.shape
-        self.hidden, self.lanes = layer.shape[-1], k.target.vector_bytes // FLOAT_BYTES
+        self.hidden, self.lanes = layer.shape[-1], k.target.lanes("float32")
         # With a direction for each core, the threads never have to meet.
         self.is_apart = len(layer.reverse) >= k.target.num_cores
         sharers = -(-k.target.num_cores // len(layer.reverse))
@@ -228,8 +222,8 @@ class _Writer:
                 kept = select(is_active, value, old.get(name, value))
                 k.store(self.memory[name], self._place(name, step + 1, direction, row, unit), kept)
                 if name == "hidden":
-                    _store(
-                        k, self.out, [time, row, direction, unit], select(is_active, value, 0), mask
+                    k.store(
+                        self.out, [time, row, direction, unit], select(is_active, value, 0), mask
                     )
 
 

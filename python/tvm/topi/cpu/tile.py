@@ -68,7 +68,7 @@ class Tiling:
     def _ranked(
         rows: Size, columns: Size, target: Target, min_lanes: int, arithmetic: Arithmetic
     ) -> list[Tiling]:
-        lanes = target.vector_bytes // FLOAT_BYTES
+        lanes = target.lanes("float32")
         while lanes > min_lanes and estimate(columns) <= lanes // 2:
             lanes //= 2
         options = []

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from tvm.ir.arith import canonical, ceil_div, linear_in, product, proves, same
+from tvm.ir.arith import canonical, ceil_div, linear_in, product, same
 from tvm.ir.intrinsics import ramp
-from tvm.ir.scalar import INDEX, PrimExpr, Size, all_of, applications, apply, as_expr, minimum
+from tvm.ir.scalar import PrimExpr, Size, all_of, applications, apply, minimum
 from tvm.te.tensor import Axis, Tensor
-from tvm.tir.stmt import Buffer, Store
+from tvm.tir.stmt import Buffer
 from tvm.topi.checks import replaced
 from tvm.topi.estimates import TYPICAL, Guess, estimate
 from tvm.topi.shape import view
@@ -74,11 +74,9 @@ def square(
 
     Past the end of the last axis, lanes repeat its last element.
     """
-    last = tensor.shape[-1]
 
     def column(offset: int) -> PrimExpr:
-        index = corner[-1] + offset
-        index = index if proves(index < last) else k.let(minimum(index, last - 1), "i", last)
+        index = k.clamped(corner[-1] + offset, tensor.shape[-1])
         return k.let(k.vector(tensor, replaced(corner, len(corner) - 1, index), lanes, mask, axis))
 
     return transposed([column(offset) for offset in range(lanes)])
@@ -131,5 +129,4 @@ def _copy(k: Kernel, tensor: Tensor, into: Buffer, axis: int, lanes: int) -> Non
             corner = [*place[:axis], top, *place[axis:], column]
             for n, value in enumerate(square(k, tensor, corner, axis, lanes, mask)):
                 with k.if_(top + n < height):
-                    position = into.position(replaced(corner, axis, top + n))
-                    k.emit(Store(into.data, as_expr(position, INDEX), value, tail))
+                    k.store(into, replaced(corner, axis, top + n), value, tail)

@@ -22,6 +22,7 @@ from tvm.ir.scalar import PrimExpr, Size, is_float, itemsize, minimum, select
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
 from tvm.tir.stmt import Buffer, load
+from tvm.topi.checks import replaced
 from tvm.topi.choices import decide
 from tvm.topi.cpu.cook_toom import apply_matrix
 from tvm.topi.cpu.epilogue import Epilogue
@@ -39,26 +40,21 @@ SHARED_TILES_PER_CORE = 8
 CHUNK = 64  # Channels transformed at a time, so that the half-way values stay in level 1.
 
 
+def _multiplied_along(axis: int, matrix: Tensor, source: Tensor) -> Tensor:
+    r = te.reduce_axis((0, source.shape[axis]))
+    return compute(
+        replaced(source.shape, axis, matrix.shape[0]),
+        lambda *i: te.reduce("add", matrix[i[axis], r] * source[replaced(i, axis, r)], r),
+    )
+
+
 def _transformed_weights(weight: Tensor, plan: Plan) -> Tensor:
     """As [points, C, O]. Integers stay small enough for float32 to be exact."""
     is_whole, weight = not is_float(weight.dtype), cast(weight, "float32")
     for axis, transform in enumerate((plan.vertical, plan.horizontal)):
         values = np.rint(transform.weight * transform.denominator) if is_whole else transform.weight
         matrix = tensor_of(values.ravel().tolist(), values.shape, weight.dtype)
-        r, source = te.reduce_axis((0, weight.shape[axis])), weight
-
-        def element(
-            *i: Size,
-            axis: int = axis,
-            matrix: Tensor = matrix,
-            r: te.Axis = r,
-            source: Tensor = source,
-        ) -> PrimExpr:
-            return te.reduce("add", matrix[i[axis], r] * source[*i[:axis], r, *i[axis + 1 :]], r)
-
-        weight = compute(
-            [*weight.shape[:axis], transform.inputs, *weight.shape[axis + 1 :]], element
-        )
+        weight = _multiplied_along(axis, matrix, weight)
     return view(weight, [plan.points, *weight.shape[2:]])
 
 
@@ -95,12 +91,8 @@ class _Writer:
         return list(map(operator.add, corner, self.plan.offsets(y, x)))
 
     def transform_input(self, patch: Size, into: Buffer, row: Size) -> None:
-        k, lanes, vertical, horizontal = (
-            self.k,
-            self.lanes,
-            self.plan.vertical,
-            self.plan.horizontal,
-        )
+        k, lanes = self.k, self.lanes
+        vertical, horizontal = self.plan.vertical, self.plan.horizontal
         n, corner = self._patch(patch)
         corner = [axis.source(i, 0) for axis, i in zip(self.conv.window, corner, strict=True)]
         half = k.allocate(into.dtype, [vertical.inputs, horizontal.inputs, CHUNK], "half")
@@ -175,12 +167,8 @@ class _Writer:
         return value * pow(self.plan.multiple // even, -1, 2**32) >> even.bit_length() - 1
 
     def _transform_output(self, patch: Size, products: Buffer, panel: Size) -> None:
-        k, tiling, vertical, horizontal = (
-            self.k,
-            self.tiling,
-            self.plan.vertical,
-            self.plan.horizontal,
-        )
+        k, tiling = self.k, self.tiling
+        vertical, horizontal = self.plan.vertical, self.plan.horizontal
         n, corner = self._patch(patch)
         _, *sizes, columns = self.plan.shape
         lanes, first = tiling.lanes, panel * tiling.vectors
