@@ -6,7 +6,10 @@ from random import Random
 import attrs
 import numpy as np
 from graph_cases import Graph
+from graph_helpers import outputs
 from graph_writer import random_graph
+from operator_rows import assert_same
+from operator_settings import Setting
 from random_programs import Writer, interpret
 
 import tvm
@@ -28,7 +31,7 @@ BUILDS = {
     (0, False, False): 5,
     (0, True, True): 5,
 }
-PROGRAM_EVERY = 16
+PROGRAM_EVERY, OPERATOR_EVERY = 16, 8
 PROGRAM_INPUTS = [(3, [1, -2, 5]), (-1, []), (2, [4]), (7, [0, 3, 3, -1, 2])]
 PASSES = [
     transform.DeadCodeElimination,
@@ -110,8 +113,9 @@ class GraphTrial:
 
     def _other_sizes(self):
         sizes = sorted({self.graph.inputs[x].shape[axis] for x, axis in self.graph.unknown} - {0})
-        graphs = (self.graph.resized(n, m, True) for n in sizes[-3:] for m in (n + 1, 2 * n + 3))
-        return filter(None, graphs)
+        changes = [(n, m) for n in sizes[-3:] for m in {1, n + 1, 2 * n + 3} - {n}]
+        changes += [(n, m) for n in sizes[:1] for m in {0, n // 2}]
+        return filter(None, (self.graph.resized(n, m, True) for n, m in changes))
 
     def simpler(self):
         if len(self.builds) > 1:
@@ -170,6 +174,26 @@ class ProgramTrial:
         return f"{self.build}\n{Writer(self.seed).module(self.depth)}"
 
 
+@attrs.frozen
+class OperatorTrial:
+    seed: int
+    depth: int
+    build: Build
+
+    def check(self):
+        setting = Setting(self.seed, self.depth)
+        with self.build.context():
+            library = relay.build(setting.function, self.build.target)
+        model = library["default"](library.default_device)
+        assert_same(outputs(model, **setting.feed), setting.expected)
+
+    def simpler(self):
+        return (attrs.evolve(self, depth=depth) for depth in range(self.depth))
+
+    def __str__(self):
+        return f"{self.build}\n{Setting(self.seed, self.depth).function}"
+
+
 def trial(seed, target="llvm", is_thorough=False):
     """Plain "llvm" stands for this CPU and, now and then, an older one that it can stand in for."""
     rng = Random(f"builds {seed}")
@@ -182,6 +206,8 @@ def trial(seed, target="llvm", is_thorough=False):
         return ProgramTrial(
             seed, rng.choice([3, 3, 4]), Build(target, rng.randrange(4), rng.random() < 0.5)
         )
+    if seed % OPERATOR_EVERY == 4:
+        return OperatorTrial(seed, 2, Build(target, 3, rng.random() < 0.6))
     graph = random_graph(seed)
     kinds = list(BUILDS) if is_thorough else rng.choices(list(BUILDS), list(BUILDS.values()))
     return GraphTrial(graph, [Build(target, *kind) for kind in kinds])

@@ -65,6 +65,14 @@ def _is_defined(node, operands):
         return all(new or not old for old, new in zip(operands[0].shape, operands[1], strict=False))
     if op == "Compress":  # ONNX Runtime ignores the rest of a longer condition; NumPy refuses it.
         return len(operands[1]) <= len(operands[0]) and operands[0].size > 0
+    if (
+        op == "Einsum"
+    ):  # ONNX Runtime also broadcasts a named axis; ONNX only has an ellipsis do so.
+        letters = node.attribute[0].s.decode().partition("->")[0].replace(",", "")
+        if len({*zip(letters, (n for x in operands for n in x.shape), strict=True)}) > len(
+            {*letters}
+        ):
+            return False
     if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
         return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
     if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
@@ -85,6 +93,14 @@ def _is_defined(node, operands):
         return True
     limit = 200 if operands[0].dtype == "float16" else 1e4
     return np.isfinite(peak) if op in TAKE_EXTREMES else peak < limit
+
+
+def _holds_window(node, values):
+    given = {each.name: each.ints for each in node.attribute}
+    if "pads" not in given:
+        return True
+    padded = values[node.input[0]].shape[2:] + np.reshape(given["pads"], (2, -1)).sum(0)
+    return (padded >= given["kernel_shape"]).all()
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -115,6 +131,8 @@ class Node:
         results = self.run(values)
         if any(x.size > MAX_ELEMENTS or x.ndim > MAX_RANK for x in results.values()):
             raise Invalid("too large")
+        if self.proto.op_type.endswith("Pool") and not _holds_window(self.proto, values):
+            raise Invalid("ONNX Runtime makes something of an image that is too small")
         return results
 
     def noisy_results(self, values, rng):
@@ -148,23 +166,28 @@ def _peak(x):
 
 @attrs.frozen(eq=False, slots=False)
 class Graph:
-    """`unknown` has the pairs of an input and an axis whose size a symbolic build leaves open."""
+    """`unknown` has the pairs of an input and an axis whose size a symbolic build leaves open.
+
+    With `shares_names`, the model says which of those are equal.
+    """
 
     nodes: list[Node]
     inputs: dict[str, np.ndarray]
     constants: dict[str, np.ndarray]
     outputs: list[str]
     unknown: frozenset[tuple[str, int]]
+    shares_names: bool = False
 
     def model(self, is_symbolic=False):
+        def declared(name, axis):
+            size = self.inputs[name].shape[axis]
+            if not is_symbolic or (name, axis) not in self.unknown:
+                return size
+            return f"n{size}" if self.shares_names else f"{name}_{axis}"
+
         inputs = [
             helper.make_tensor_value_info(
-                name,
-                onnx_type(x.dtype),
-                [
-                    f"{name}_{axis}" if is_symbolic and (name, axis) in self.unknown else size
-                    for axis, size in enumerate(x.shape)
-                ],
+                name, onnx_type(x.dtype), [declared(name, axis) for axis in range(x.ndim)]
             )
             for name, x in self.inputs.items()
         ]
@@ -234,7 +257,7 @@ class Graph:
             for arrays in (graph.inputs, graph.constants)
         )
         unknown = frozenset(pair for pair in graph.unknown if pair[0] in inputs)
-        return Graph(nodes, inputs, constants, graph.outputs, unknown)
+        return Graph(nodes, inputs, constants, graph.outputs, unknown, graph.shares_names)
 
     def resized(self, old, new, only_unknown=False):
         """With `new` elements along the axes that have `old`. None if that is no valid graph."""

@@ -509,3 +509,82 @@ def rare_operator(w):
         lambda: w.OneHot(w.ArgMax(x, axis=axis), np.array(count), np.float32([2, 5]), axis=axis),
         lambda: w.Sum(x, w.partner(x), w.partner(x)),
     ])()  # fmt: skip
+
+
+@motif(2)
+def other_norm(w):
+    shape = w.shape(x := w.pick([3, 4], "f"))
+    vectors = [w.weight(shape[1:2], x) for _ in range(2)]
+    squares = w.ReduceMean(w.Mul(x, w.usually(x, w.Abs(x))), [w.usually(-1, 1)])
+    root = w.Sqrt(w.Add(w.Abs(squares) if w.chance(0.2) else squares, w.scalar(1e-2, x)))
+    return _activated(w, w.choice([
+        lambda: w.GroupNormalization(x, *vectors, num_groups=_divisor(w, shape[1])),
+        lambda: w.Div(x, root),
+        lambda: w.Mul(w.Mul(x, w.Reciprocal(root)), w.weight(shape[-1:], x)),
+    ])())  # fmt: skip
+
+
+@motif(2)
+def written_out_function(w):
+    """As exporters spell GELU, SiLU, a rotation of halves, and algebra that may cancel."""
+    x = w.pick(kinds="f")
+
+    def number(value):
+        return w.scalar(w.usually(value, 2, -value), x)
+
+    def gelu():
+        inner = w.Add(w.Erf(w.Div(x, number(math.sqrt(2)))), number(1))
+        return w.Mul(w.Mul(w.usually(x, w.partner(x)), inner), number(0.5))
+
+    def rotation():
+        half = w.Div(w.Shape(x, start=-1), [2])
+        low, high = w.Slice(x, [0], half, [-1]), w.Slice(x, half, [2**63 - 1], [-1])
+        return w.Add(w.Mul(x, w.partner(x)), w.Concat(w.Neg(high), low, axis=-1))
+
+    return w.choice([
+        gelu,
+        rotation,
+        lambda: w.Add(w.Mul(w.Add(x, w.partner(x)), w.partner(x)), w.partner(x)),
+        lambda: w.Clip(w.Relu(w.Clip(x, number(-1), number(3))), "", number(1)),
+        lambda: w.Neg(w.Sub(number(0), w.Mul(x, number(0)))),
+        lambda: w.cast(w.cast(x, w.choice(["float16", "float64", "int8", "bool"])), w.dtype(x)),
+    ])()  # fmt: skip
+
+
+@motif(2)
+def integer_arithmetic(w):
+    x = w.cast(w.pick(range(5)), w.choice(["int8", "uint8", "int32", "uint32", "int64"]))
+    y = w.partner(x)
+    divisor = w.Add(w.Abs(w.Mod(y, w.scalar(50, x))), w.scalar(1, x))
+    return w.choice([
+        lambda: w.Div(x, divisor),
+        lambda: w.Mod(x, w.Neg(divisor) if w.dtype(x).kind == "i" else divisor, fmod=0),
+        lambda: w.Mod(x, divisor, fmod=1),
+        lambda: w.BitShift(x, w.Mod(divisor, w.scalar(8, x)), direction=w.choice(["LEFT", "RIGHT"])),
+        lambda: w.Where(w.Not(w.Less(x, y)), w.BitwiseNot(x), y),
+    ])()  # fmt: skip
+
+
+@motif(2)
+def rare_image_operator(w):
+    shape = w.shape(x := w.pick([4], "f"))
+    grid = w.input(w.array([shape[0], w.randint(1, 9), w.randint(1, 20), 2], w.dtype(x), 0.7))
+    window = _window(w, x)
+    border = w.choice(["zeros", "border", "reflection"])
+    return w.choice([
+        lambda: w.GridSample(x, grid, padding_mode=border, align_corners=w.randrange(2)),
+        lambda: w.choice(w.MaxPool(x, results=2, **window | {"dilations": [1, 1]})),
+        lambda: w.LpPool(x, p=2, **window | {"dilations": [1, 1]}),
+        lambda: w.GlobalMaxPool(x),
+        lambda: w.CenterCropPad(x, [w.randint(1, 20), w.randint(1, 20)], axes=[2, 3]),
+    ])()  # fmt: skip
+
+
+@motif(1)
+def accumulating_scatter(w):
+    shape = w.shape(x := w.pick(range(1, 4), "fi"))
+    if not all(shape):
+        raise Invalid
+    places = w.numbers.integers(-shape[axis := w.axis(x)], shape[axis], shape)
+    reduction, updates = w.choice(["add", "max", "min"]), w.weight(shape, x)
+    return w.ScatterElements(x, w.input(places), updates, axis=axis, reduction=reduction)

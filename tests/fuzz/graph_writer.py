@@ -142,11 +142,11 @@ class Writer(Random):
         array = self.array(shape, dtype, extremes=0.1)
         return self.input(array) if self.chance(0.4) else self.constant(array)
 
-    def graph(self, outputs, unknown):
+    def graph(self, outputs, unknown, shares_names=False):
         inputs, constants = (
             {x: self.values[x] for x in xs} for xs in (self.inputs, self.constants)
         )
-        return Graph(self.nodes, inputs, constants, outputs, unknown).pruned()
+        return Graph(self.nodes, inputs, constants, outputs, unknown, shares_names).pruned()
 
 
 def graph_of(write, *arrays):
@@ -175,4 +175,4 @@ def random_graph(seed):
     outputs += [w.choice(w.nodes).proto.output[0]] * w.chance(0.3)
     share = w.choice([0.3, 0.6, 1])
     unknown = {(x, n) for x in w.inputs for n in range(len(w.shape(x))) if w.chance(share)}
-    return w.graph(list(dict.fromkeys(outputs)), unknown - w.known)
+    return w.graph(list(dict.fromkeys(outputs)), unknown - w.known, w.chance(0.4))
