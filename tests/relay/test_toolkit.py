@@ -39,6 +39,11 @@ def test_nodes_read_as_in_tvm():
     assert not relay.ty.is_dynamic(main.checked_type)
 
 
+def test_the_types_are_also_in_ty():
+    for name in set(relay.ty.__all__) - {"is_dynamic"}:
+        assert getattr(relay.ty, name) is getattr(relay, name)
+
+
 @pytest.mark.parametrize(("make", "shape"), [
     (lambda x, w: nn.conv2d(x, w, channels=6, kernel_size=(3, 1), groups=2), (6, 2, 3, 1)),
     (lambda x, w: nn.conv2d(x, w, channels=6, kernel_size=3, data_layout="NHWC",

@@ -1,13 +1,34 @@
 """The types of graph values, under the name that TVM has for them."""
 
 from tvm.ir.type import (
+    Any,
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    RefType,
     TensorType,
+    TupleType,
     Type,
+    TypeCall,
+    TypeKind,
+    TypeVar,
+    scalar_type,
 )
 
 __all__ = [
-    *("Any", "FuncType", "GlobalTypeVar", "IncompleteType", "RefType", "TensorType", "TupleType"),
-    *("Type", "TypeCall", "TypeKind", "TypeVar", "is_dynamic", "scalar_type"),
+    "Any",
+    "FuncType",
+    "GlobalTypeVar",
+    "IncompleteType",
+    "RefType",
+    "TensorType",
+    "TupleType",
+    "Type",
+    "TypeCall",
+    "TypeKind",
+    "TypeVar",
+    "is_dynamic",
+    "scalar_type",
 ]
 
 
