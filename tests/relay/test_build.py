@@ -86,6 +86,14 @@ def test_a_module_needs_a_main_function():
         relay.build(tvm.IRModule({"other": -X}))
 
 
+@pytest.mark.parametrize("build", [relay.build, relay.optimize, relay.vm.compile])
+def test_a_module_and_its_parameters_come_apart(build):
+    with pytest.raises(TypeError, match=r"not tuple: an importer returns \(mod, params\)"):
+        build((module(-X), {}))
+    with pytest.raises(TypeError, match="params maps names to arrays"):
+        build(module(-X), params=[random(2)])
+
+
 def test_no_outputs_and_no_inputs():
     assert outputs(instance(relay.Tuple([]))) == []
 

@@ -22,7 +22,7 @@ from tvm.relay.backend.graph_json import graph_json
 from tvm.relay.backend.kernels import KernelCompiler
 from tvm.relay.backend.memory import ConstantPool
 from tvm.relay.backend.planner import plan
-from tvm.relay.expr import Constant, Expr, Function, Var
+from tvm.relay.expr import Constant, Expr, Function, TupleWrapper, Var
 from tvm.runtime.dtype import convert
 from tvm.runtime.executable import Executable, fingerprint
 from tvm.runtime.ndarray import as_numpy
@@ -60,6 +60,8 @@ _bound_before: WeakValueDictionary[tuple[str, int], np.ndarray] = WeakValueDicti
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     """Replace parameters by constants. An array that has been bound before may be passed again."""
+    if not hasattr(params, "items"):
+        raise TypeError(f"params maps names to arrays, so it cannot be a {type(params).__name__}")
     by_name = {param.name_hint: param for param in func.params}
     counts = Counter(param.name_hint for param in func.params)
     binds: dict[Var, Expr] = {}
@@ -82,6 +84,16 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     return bind(func, binds)
 
 
+def as_module(given: IRModule | Expr) -> IRModule:
+    """An expression becomes the `main` of a module."""
+    if isinstance(given, IRModule):
+        return given
+    if not isinstance(given, Expr | TupleWrapper):
+        hint = ": an importer returns (mod, params)" * isinstance(given, tuple)
+        raise TypeError(f"expected a module or a function, not {type(given).__name__}{hint}")
+    return IRModule.from_expr(given)
+
+
 def _with_params(mod: IRModule, params: Mapping[str, Any]) -> IRModule:
     if not params:
         return mod
@@ -95,7 +107,7 @@ def optimize(
     mod: IRModule | Function, target: Any = None, params: Mapping[str, Any] | None = None
 ) -> tuple[IRModule, dict[str, np.ndarray]]:
     """The module as the code generator sees it. Parameters become constants, so none remain."""
-    mod = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    mod = as_module(mod)
     if "main" not in mod:
         raise ModelError('the module has no function named "main"')
     if not mod.attrs.get("is_lowered"):

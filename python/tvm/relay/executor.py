@@ -19,7 +19,7 @@ from tvm.relay.analysis import (
     rewrite,
     with_distinct_names,
 )
-from tvm.relay.build_module import bind_params_by_name, build
+from tvm.relay.build_module import as_module, bind_params_by_name, build
 from tvm.relay.expr import (
     Constant,
     Expr,
@@ -203,7 +203,7 @@ def create_executor(
     """
     if kind not in KINDS:
         raise ValueError(f'unknown executor "{kind}"; the kinds are: {", ".join(KINDS)}')
-    mod = IRModule.from_expr(mod) if isinstance(mod, Function) else mod or IRModule()
+    mod = IRModule() if mod is None else as_module(mod)
     machine = Target.resolve(target)
     if device and not target and device.device_type != device_of(machine).device_type:
         machine = Target("llvm" if machine.is_gpu else "cuda")

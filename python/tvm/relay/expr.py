@@ -131,6 +131,10 @@ class Var(Expr, Binder):
         self, name_hint: str, type_annotation: Type | None = None, span: Span | None = None
     ) -> None:
         super().__init__(span)
+        if not isinstance(type_annotation, Type | None):
+            raise TypeError(
+                f"expected a type, not {type(type_annotation).__name__}: see relay.var's shape"
+            )
         self.name_hint, self.type_annotation = name_hint, type_annotation
         self.known_type = type_annotation
 
@@ -181,6 +185,13 @@ def expressions(given: Iterable[Expr | TupleWrapper]) -> tuple[Expr, ...]:
     return values  # type: ignore[return-value]
 
 
+def _variables(given: Iterable[Var]) -> tuple[Var, ...]:
+    for value in (values := tuple(given)):
+        if not isinstance(value, Var):
+            raise TypeError(f"only a variable can be bound, not {type(value).__name__}")
+    return values
+
+
 class Call(Expr):
     """Matches as `Call("add", (x, y))`. A call of a function has no `name`."""
 
@@ -196,6 +207,8 @@ class Call(Expr):
         span: Span | None = None,
     ) -> None:
         super().__init__(span)
+        if isinstance(op, str):
+            raise TypeError("expected an operator or a function, not str: see relay.op.get")
         self.op: Any = op
         self.name = None if isinstance(op, Expr) else op.name
         self.args, self.type_args = expressions(args), tuple(type_args or ())
@@ -273,7 +286,7 @@ class Function(Expr):
         span: Span | None = None,
     ) -> None:
         super().__init__(span)
-        self.params, self.ret_type, self.attrs = tuple(params), ret_type, Attrs(attrs)
+        self.params, self.ret_type, self.attrs = _variables(params), ret_type, Attrs(attrs)
         (self.body,), self.type_params = expressions([body]), tuple(type_params or ())
 
     @property
@@ -389,7 +402,7 @@ class Let(Expr):
 
     def __init__(self, variable: Var, value: Expr, body: Expr, span: Span | None = None) -> None:
         super().__init__(span)
-        self.var, (self.value, self.body) = variable, expressions([value, body])
+        (self.var,), (self.value, self.body) = _variables([variable]), expressions([value, body])
 
     @property
     def children(self) -> tuple[Expr, ...]:

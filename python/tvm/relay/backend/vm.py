@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm.ir.module import IRModule
 from tvm.relay.analysis import with_distinct_names
-from tvm.relay.build_module import build
+from tvm.relay.build_module import as_module, build
 from tvm.relay.expr import Function
 from tvm.relay.transform.control import can_be_entry
 from tvm.relay.type_inference import infer_module
@@ -25,7 +25,7 @@ def compile(
 
     That leaves out the prelude's, generic ones, and those that take or return functions.
     """
-    mod = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    mod = as_module(mod)
     mod = mod.with_functions({k: with_distinct_names(f) for k, f in mod.functions.items()})
     others = [key for key, each in mod.functions.items() if not each.attrs.get("Prelude")]
     if len(others) > 1 and not mod.attrs.get("is_lowered"):
