@@ -168,6 +168,18 @@ def test_scope_builder_mistakes():
         sb.ret(const(1))
     with pytest.raises(RuntimeError, match="else_scope"):
         sb.get()
+    with pytest.raises(RuntimeError, match="else_scope"):
+        sb.ret(const(2))
+    with pytest.raises(RuntimeError, match="else_scope"), sb.if_scope(const(False)):
+        pass
+
+
+@pytest.mark.parametrize("step", [transform.InferType(), transform.Inline()], ids=["", "inline"])
+def test_each_call_of_a_function_draws_its_own_numbers(step):
+    noise = relay.GlobalVar("noise")
+    draw = Function([], relay.random.draw(relay.random.next_key(), [8])).with_attr("Inline", 1)
+    mod = step(tvm.IRModule({noise: draw, "main": Function([], noise() - noise())}))
+    assert relay.create_executor(mod=mod).evaluate()().numpy().all()
 
 
 def test_closures_chosen_at_run_time():

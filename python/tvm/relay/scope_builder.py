@@ -46,12 +46,18 @@ class ScopeBuilder:
         return var
 
     def ret(self, value: Expr) -> None:
+        self._require_no_value()
+        self._blocks[-1].result = value
+
+    def _require_no_value(self) -> None:
         if self._blocks[-1].result is not None:
             raise RuntimeError("the scope already has a value")
-        self._blocks[-1].result = value
+        if self._blocks[-1].first_branch:
+            raise RuntimeError("an else_scope has to follow if_scope")
 
     @contextmanager
     def if_scope(self, cond: Expr) -> Iterator[None]:
+        self._require_no_value()
         self._blocks.append(_Block())
         yield
         value = self._blocks.pop().expression()
@@ -64,6 +70,7 @@ class ScopeBuilder:
         self._blocks.append(_Block())
         yield
         value = self._blocks.pop().expression()
+        self._blocks[-1].first_branch = None
         self.ret(If(*first, value))
 
     def type_of(self, expr: Expr) -> Type:

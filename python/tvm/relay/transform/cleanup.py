@@ -79,7 +79,7 @@ def _has_effects(expr: Expr, known: dict[Expr, bool]) -> bool:
 
 
 def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False) -> Pass:
-    """Drop tuple fields and `Let` values that nothing uses and that have no effects.
+    """Drop the tuple fields that nothing uses, and such `Let` values unless they have effects.
 
     `inline_once` also moves a value that is used once to its use.
     """

@@ -328,6 +328,8 @@ class _Lowering:
             case forms.RefWrite():
                 self._do(Action.ASSIGN, operands, node.checked_type)
                 return Tuple([])
+            case Call(str(), ()) if not node.op.is_pure:  # Each inlined call draws its own key.
+                return node.with_children(())
             case Command():
                 return self._unboxed(node.with_children(list(map(self._boxed, operands))))
         new = rebuilt(node, dict(zip(node.children, map(self._expr, operands), strict=True)))

@@ -37,7 +37,9 @@ def Inline() -> Pass:
             if not isinstance(node, Call) or node.name or node.op not in inlined:
                 return None
             callee = inlined[node.op]
-            if callee.type_params or "Compiler" in callee.attrs or not is_order_free:
+            calls = (each for each in post_order(callee) if isinstance(each, Call) and each.name)
+            is_plain = is_order_free and all(call.op.is_pure for call in calls)
+            if callee.type_params or "Compiler" in callee.attrs or not is_plain:
                 return callee(*node.args)
             return bind(callee, dict(zip(callee.params, node.args, strict=True))).body
 
