@@ -142,6 +142,18 @@ def test_conv2d(types, zero, weight_zero, layouts, dynamic):
     assert_equal(result, expected.transpose(order), "int32")
 
 
+@pytest.mark.parametrize(("zero", "weight_zero"), [(200, 0), (0, 40_000), (-20_000, 20_000)])
+def test_a_float_convolution_with_zero_points_beyond_a_byte(zero, weight_zero):
+    def build(x, w, scale, *zeros):
+        reals = (qnn.dequantize(each, scale, z) for each, z in zip((x, w), zeros, strict=True))
+        return relay.nn.conv2d(*reals, padding=1)
+
+    x, w = integers("int8", 1, 3, 5, 5), integers("int8", 2, 3, 2, 2)
+    expected = correlate(x.astype(int) - zero, w.astype(int) - weight_zero, 1)
+    result = run(build, [x], w, 1.0, zero, weight_zero)
+    np.testing.assert_allclose(result, expected, 0, 1e-4 * abs(expected).max())
+
+
 def test_depthwise_weights_with_a_row_of_multipliers():
     x, w = integers("uint8", 1, 3, 5, 5), integers("int8", 3, 2, 2, 2)
     result = run(qnn.conv2d, [x], w, 9, 0, 1.0, 1.0, kernel_size=(2, 2), channels=6, groups=3)

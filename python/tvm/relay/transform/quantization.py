@@ -13,6 +13,7 @@ from functools import reduce
 
 import numpy as np
 
+from tvm.ir.intrinsics import max_value, min_value
 from tvm.ir.scalar import is_float, is_signed
 from tvm.ir.transform import Pass
 from tvm.relay import op
@@ -61,10 +62,16 @@ def _varies_only_along(axis: int, rank: int, *parameters: Expr) -> bool:
     return all(size == 1 or position == axis % rank for position, size in sizes)
 
 
-def _as_bytes(data: Expr) -> Expr | None:
+def is_in_range(values: np.ndarray, dtype: str) -> bool:
+    return bool(((min_value(dtype).value <= values) & (values <= max_value(dtype).value)).all())
+
+
+def _as_bytes(data: Expr, zero: Expr) -> Expr | None:
+    """The zero point has to be a byte too: it fills the padding, and bounds each term of a sum."""
     if bit_width(data.dtype) > 8:
         return None
-    return data if data.dtype in products.BYTES else folded(data.astype("int8"))
+    data = data if data.dtype in products.BYTES else folded(data.astype("int8"))
+    return None if isinstance(zero, Constant) and not is_in_range(zero.array, data.dtype) else data
 
 
 @rules.on(*_MOVES)
@@ -106,7 +113,7 @@ def _byte_operands(a: Expr, b: Expr, terms: object, b_axis: int) -> list[Expr] |
     left, right = _per_tensor(a), _dequantized(b)
     if not left or not right or not isinstance(terms, int) or terms > MAX_TERMS:
         return None
-    data, weight = _as_bytes(left[0]), _as_bytes(right[0])
+    data, weight = _as_bytes(left[0], left[2]), _as_bytes(right[0], right[2])
     if data is None or weight is None or not _varies_only_along(b_axis, b.ndim, *right[1:]):
         return None
     scale = left[1].astype("float32") * right[1].astype("float32")
