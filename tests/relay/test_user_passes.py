@@ -106,6 +106,23 @@ def test_convert_layout_there_and_back():
         run_opt_pass(new, transform.ConvertLayout({"nn.conv2d": ["NCHW4c", "default"]}))
 
 
+@pytest.mark.parametrize("tail", [
+    lambda y: nn.max_pool2d_grad(y, X, (3, 3), padding=(1, 1)),
+    lambda y: nn.avg_pool2d_grad(y, X, (3, 3), padding=(1, 1)),
+    lambda y: relay.image.dilation2d(y, weight(4, 2, 2)),
+    lambda y: qnn.dequantize(qnn.quantize(y, const(99.0), const(0), 7), const(1.0), const(0), 7),
+], ids=["max-gradient", "average-gradient", "dilation", "unused-axis"])  # fmt: skip
+def test_convert_layout_of_rarer_operators(tail):
+    layouts = dict.fromkeys(["nn.conv2d", "image.dilation2d"], ("NHWC", "default"))
+    checked(tail(nn.conv2d(X, W, padding=1)), transform.ConvertLayout(layouts))
+
+
+def test_convert_layout_refuses_an_operator_with_two_images():
+    body = nn.correlation(X, -X, 1, 1, 1, 1, 1, True, "NCHW")
+    with pytest.raises(UnsupportedError, match=r"nn\.correlation"):
+        run_opt_pass(body, transform.ConvertLayout({"nn.correlation": ["NHWC"]}))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_mixed_precision(dtype):
     body = nn.softmax(_network() * const(0.01))
@@ -146,6 +163,8 @@ def test_mixed_precision_options():
     (transform.ForwardFoldScaleAxis(),
      [nn.conv2d(nn.relu(X * const(np.reshape([1.0, 2, 3, n], (4, 1, 1)))), W) for n in (4, -4)],
      {"multiply": 1}),
+    (transform.ForwardFoldScaleAxis(),
+     [nn.conv2d(X * weight(4, 1, 1), W, groups=4, channels=16)], {"multiply": 1}),
     (qnn.transform.CanonicalizeOps(), [qnn.simulated_quantize(X, const(0.3), const(1))],
      {"qnn.simulated_quantize": 0, "clip": 1}),
     (transform.DivToMul(), [X / const(4.0), X / const(0.0)], {"multiply": 1, "divide": 1}),
@@ -186,6 +205,21 @@ def test_fake_quantization_becomes_integers(real, wanted):
     assert all("int" in call.dtype for call in calls(new))
     (got,), (expected,) = (outputs(instance(each, 0), q=_bytes(1, 4, 6, 6)) for each in (new, body))
     assert abs(got.astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize(("scale", "zero", "step", "build", "reference"), [
+    (0.5, 0, 0.01, lambda x: relay.clip(x, -0.4, 0.4), lambda x: np.clip(x, -0.4, 0.4)),
+    (0.01, 0, 0.1, lambda x: relay.clip(x, 3, 6), lambda x: np.clip(x, 3, 6)),
+    (0.01, 0, 0.1, lambda x: relay.clip(x, 3, 6) * const(2.0), lambda x: np.clip(x, 3, 6) * 2),
+    (0.1, 200, 0.5, nn.relu, lambda x: np.maximum(x, 0)),
+    (0.1, 200, 0.5, lambda x: nn.pad(x, [(1, 1)] * 4), lambda x: np.pad(x, 1)),
+    (100.0, 0, 0.01, lambda x: x + const(0.15), lambda x: x + 0.15),
+], ids=["coarse-bounds", "far-bounds", "inner-bounds", "relu", "pad", "coarse-sum"])  # fmt: skip
+def test_fake_quantization_of_values_between_the_steps(scale, zero, step, build, reference):
+    body = qnn.quantize(build(qnn.dequantize(Q, const(scale), const(zero))), const(step), const(0))
+    new, q = run_opt_pass(body, transform.FakeQuantizationToInteger()), _bytes(1, 4, 6, 6) // 8
+    expected = np.clip(np.round(reference((q.astype(int) - zero) * scale) / step), -128, 127)
+    np.testing.assert_allclose(outputs(instance(new, 0), q=q)[0], expected, atol=1)
 
 
 def test_fake_quantization_leaves_what_it_cannot_convert():

@@ -11,11 +11,13 @@ from tvm.relay import op
 from tvm.relay.analysis import post_order, rebuilt, rewrite
 from tvm.relay.expr import Call, Expr, Tuple, TupleGetItem, spanning
 from tvm.relay.transform.base import graph_pass
-from tvm.relay.transform.layout import LayoutConverter
+from tvm.relay.transform.layout import PAIRED, LayoutConverter
 from tvm.relay.transform.simplify import permutation, transposed
 
 # These have one image among their arguments, and take it in whatever layout it comes.
 _ADAPTABLE = ("_pool", "resize1d", "resize2d", "resize3d", "upsampling")
+# Another argument is laid out by the same attribute, and would not follow the first.
+_FIXED = {*PAIRED, "nn.sparse_conv2d"}
 _PER_CHANNEL = ("nn.batch_norm", "qnn.quantize", "qnn.dequantize", "qnn.requantize")
 
 
@@ -27,6 +29,8 @@ def _order(source: str, target: str) -> list[int]:
 
 def _usual_kernel_layout(call: Call, data_layout: str) -> str:
     spatial = data_layout.replace("N", "").replace("C", "")
+    if call.name == "image.dilation2d":
+        return f"{spatial}I" if data_layout.endswith("C") else f"I{spatial}"
     if not data_layout.endswith("C"):
         return ("IO" if "transpose" in str(call.name) else "OI") + spatial
     inputs = call.args[0].shape[call.attrs.data_layout.index("C")]
@@ -46,7 +50,8 @@ class _ToDesired(LayoutConverter):
                 if data not in self.pending:
                     return None
                 moved = permutation(data)
-                inner = node.with_attrs([data.args[0], *others], axis=moved[node.attrs.axis])
+                axis = moved[node.attrs.axis % len(moved)]  # With one scale, any axis is valid.
+                inner = node.with_attrs([data.args[0], *others], axis=axis)
                 if name != "nn.batch_norm":
                     return self._restore(inner, moved)
                 first, *rest = (TupleGetItem(inner, index) for index in range(3))
@@ -61,6 +66,10 @@ class _ToDesired(LayoutConverter):
     def _convert(self, call: Call, key: str) -> Expr | None:
         (data, *others), attrs, name = call.args, call.attrs, str(call.name)
         layout, changes = attrs[key], dict[str, str]()
+        if name in _FIXED:
+            if self.desired.get(name, [layout])[0] != layout:
+                raise UnsupportedError(f"ConvertLayout cannot change the layout of {name}")
+            return None
         if name in self.desired:
             wanted, kernel, *_ = *self.desired[name], "default"
         elif isinstance(data, Call) and data in self.pending and any(x in name for x in _ADAPTABLE):
@@ -73,11 +82,11 @@ class _ToDesired(LayoutConverter):
             tuple(there): (layout, wanted),
             tuple(_order(wanted, layout)): (wanted, layout),
         }
-        if "deformable" in name:
+        if has_offsets := name == "nn.deformable_conv2d":
             others[0] = transposed(others[0], there)
         if "kernel_layout" in attrs:
             kernel = _usual_kernel_layout(call, wanted) if kernel == "default" else kernel
-            changes["kernel_layout"], position = kernel, int("deformable" in name)
+            changes["kernel_layout"], position = kernel, int(has_offsets)
             if _order(attrs.kernel_layout, kernel) != list(range(len(kernel))):
                 others[position] = op.layout_transform(
                     others[position], attrs.kernel_layout, kernel

@@ -26,6 +26,7 @@ from tvm.relay.qnn import op as qnn
 from tvm.relay.qnn.products import BYTES
 from tvm.relay.transform.base import graph_pass
 from tvm.relay.transform.constants import fold
+from tvm.relay.transform.quantization import is_in_range
 from tvm.relay.transform.simplify import scalar_value
 
 FINER = 256  # Steps in an inner sum or average, for each step of its operands.
@@ -57,6 +58,20 @@ class _Affine:
     @property
     def is_per_tensor(self) -> bool:
         return not self.scale.ndim and not self.zero.ndim
+
+    @property
+    def holds_zero(self) -> bool:
+        """Whether an element of `data` can stand for 0, as padding has to."""
+        return is_in_range(self.zero, self.data.dtype)
+
+    def nearest(self, value: float) -> np.ndarray:
+        """The element of `data` that comes closest to `value`, for each scale."""
+        steps = np.round(value / self.scale.astype("float64")) + self.zero
+        dtype = self.data.dtype
+        return np.asarray(np.clip(steps, min_value(dtype).value, max_value(dtype).value))
+
+    def real(self, steps: Any) -> np.ndarray:
+        return np.asarray((steps - self.zero.astype("float64")) * self.scale)
 
     def holding(self, data: Expr) -> _Affine:
         return attrs.evolve(self, data=data)
@@ -115,19 +130,31 @@ def _move(call: Call, args: Sequence[Any], _: object) -> _Affine:
 @_on("nn.pad")
 def _pad(call: Call, args: Sequence[Any], _: object) -> _Affine:
     x = _whole(args[0])
-    _need(scalar_value(call.args[1]) == 0)
+    _need(scalar_value(call.args[1]) == 0 and x.holds_zero)
     return x.holding(call.with_attrs([x.data, const(x.zero, x.data.dtype)]))
 
 
+def _clipping_error(x: _Affine, low: float, high: float) -> float:
+    """How far a result can move because the bounds have to be elements of `x`."""
+    ends = (x.real(x.nearest(end)) for end in (-math.inf, math.inf))
+    pairs = zip(ends, (low, high), strict=True)
+    misses = (np.clip(end, low, high) - x.real(x.nearest(bound)) for end, bound in pairs)
+    return float(max(abs(miss).max() for miss in misses))
+
+
 @_on("nn.relu", "clip")
-def _clip(call: Call, args: Sequence[Any], _: object) -> _Affine:
-    x, bounds = args[0], call.attrs
+def _clip(call: Call, args: Sequence[Any], end: _Affine | None) -> _Affine:
+    x, low, high = args[0], call.attrs.get("a_min", 0), call.attrs.get("a_max")
     _need(isinstance(x, _Affine))
+    error = _clipping_error(x, low, math.inf if high is None else high)
+    if not end:
+        _need(error <= x.scale.max())
+    elif error > end.scale.min() / 2:
+        x = _like(x, _whole(end))  # Rounding keeps the order, so it can come before the bounds.
     dtype, result = x.data.dtype, x.data
-    for limit, bound in ((op.maximum, bounds.get("a_min", 0)), (op.minimum, bounds.get("a_max"))):
+    for limit, bound in ((op.maximum, low), (op.minimum, high)):
         if bound is not None:
-            steps = np.round(bound / x.scale.astype("float64")) + x.zero
-            steps = np.clip(steps, min_value(dtype).value, max_value(dtype).value)
+            steps = x.nearest(bound)
             trailing = [1] * (call.ndim - 1 - x.axis % call.ndim) if steps.ndim else []
             result = limit(result, const(steps.reshape([*steps.shape, *trailing]), dtype))
     return x.holding(result)  # type: ignore[no-any-return]
@@ -137,6 +164,7 @@ def _clip(call: Call, args: Sequence[Any], _: object) -> _Affine:
 def _product(call: Call, args: Sequence[Any], _: object) -> _Affine:
     x, w, given = _whole(args[0]), args[1], {**call.attrs, "out_dtype": "int32"}
     _need(isinstance(w, _Affine) and x.data.dtype in BYTES and w.data.dtype in BYTES)
+    _need(x.holds_zero and w.holds_zero)
     name, axis = str(call.name).removeprefix("nn."), call.ndim - 1
     if name == "batch_matmul":
         _need(w.is_per_tensor and not given.pop("transpose_a") and given.pop("transpose_b"))
@@ -184,6 +212,9 @@ def _sum(call: Call, args: Sequence[Any], end: _Affine | None) -> _Affine:
     _need(x.is_per_tensor or (axis >= 0 and call.args[1 - main].shape[axis] == x.scale.size))
     if isinstance(other, _Affine) and other.data.dtype != "int32":
         _need(other.scale.max() / x.scale.min() < 2**22)
+    # The other operand is rounded to the steps of `x`, which must not show in the result.
+    is_on_steps = isinstance(other, _Affine) and np.array_equal(other.scale, x.scale)
+    _need(not end or is_on_steps or x.scale.max() <= 2 * end.scale.max())
     operands = [x.data, _in_steps(other, x, axis)]
     return x.holding(call.with_attrs(operands[:: -1 if main else 1]))
 

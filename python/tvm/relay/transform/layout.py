@@ -37,7 +37,7 @@ _WITH_AXIS = {
 LONG_ROW, FEW_CHANNELS = 48, 8
 _POOLS = {f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)}
 # Their layout holds for two arguments, and only the first would be converted.
-_PAIRED = {
+PAIRED = {
     "nn.max_pool2d_grad",
     "nn.avg_pool2d_grad",
     "nn.conv2d_backward_weight",
@@ -106,7 +106,7 @@ class LayoutConverter:
 
     def _convert(self, call: Call, key: str) -> Expr | None:
         layout, wanted = call.attrs[key], channels_last(call.ndim - 2)
-        if layout == wanted or call.name in _PAIRED or not layout.isalpha():  # NCHW4c is packed.
+        if layout == wanted or call.name in PAIRED or not layout.isalpha():  # NCHW4c is packed.
             return None
         if call.name in _POOLS and _pools_in_place(call):
             return None

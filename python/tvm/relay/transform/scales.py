@@ -87,7 +87,8 @@ def scale_into_next_weights(call: Call, uses: Uses) -> Expr | None:
         case _:
             return None
     axis, depth = layout.index("C") - len(layout), weight.shape[kernel.index("I")]
-    fits = scale.size == 1 or (scale.ndim >= -axis and scale.size == scale.shape[axis] == depth)
+    is_per_channel = scale.ndim >= -axis and scale.size == scale.shape[axis] == depth
+    fits = scale.size == 1 or (is_per_channel and attrs.get("groups", 1) == 1)
     fits &= data.checked_type == source.checked_type and weight.dtype == scale.dtype == "float32"
     sizes = scale if is_rectified else abs(scale)
     if not fits or uses[product] > 1 or not ((sizes > 1e-12) & (sizes < 1e12)).all():
