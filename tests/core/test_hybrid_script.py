@@ -7,7 +7,8 @@ from te_helpers import call
 import tvm
 from tvm import te
 from tvm.error import DTypeError, ShapeError, UnsupportedError
-from tvm.te.hybrid import script
+from tvm.te.hybrid import functions, script
+from tvm.tir.op import FUNCTIONS
 
 X = np.random.default_rng(0).uniform(-2, 2, (5, 8)).astype("float32")
 COUNTS = np.int32([6, 27, 1, 9])
@@ -79,6 +80,61 @@ def fibonacci(seeds):
     return out
 
 
+@script
+def multiply(value, *, by=2):
+    """It hides the scalar function of this name."""
+    return value * by
+
+
+@script
+def calls_in_conditions(x):
+    out, n = output_tensor((8,), "int32"), 0
+    while multiply(x[n]) > 3:
+        n += 1
+    for i in range(6):
+        if i < 4 and multiply(x[i], by=5) > 4:
+            out[i] = multiply(x[i + 1]) if i < 3 else n
+    out[6], out[7] = x[0] or 7, x[0] - 6 or max(out.shape)
+    return out
+
+
+@script
+def reuses_names(x):
+    out, twice = output_tensor((4,), "int32"), 0
+    for i in const_range(2):
+        out[i] = 1
+    for j in vectorize(4):
+        twice = x[j] * 2
+        out[j] += twice
+    for j in range(4):
+        for i in const_range(2):
+            out[i] += 1
+        if x[j] > 5:
+            for i in range(3):
+                out[j] += x[i]
+    return out
+
+
+@script
+def fractions(x):
+    out = output_tensor((4,), "float32")
+    for i in range(4):
+        out[i] = x[i] * (1 / 2) + i / 4 + x[i] / 5 + 10**-1
+    return out
+
+
+@script
+def scalar_functions(x):
+    out, n, v = output_tensor((6,), "float32"), x[1], float32(x[0]) / 8
+    out[0], out[1] = sin(v) + erf(v) + log2(v), exp10(v) + nearbyint(v * 6)
+    out[2], out[3] = truncdiv(-n, 4) * truncmod(-n, 4), floordiv(-n, 4) * floormod(-n, 4)
+    out[4], out[5] = (
+        clz(n) + shift_left(n, 2),
+        if_then_else(any(n < 0, v > 0), max_value("int8"), 0),
+    )
+    return out
+
+
 def compiled(function, data, symbolic=False, shapes=None):
     x = te.placeholder((te.var("n"), *data.shape[1:]) if symbolic else data.shape, data.dtype)
     outputs = result if isinstance(result := function(x), list) else [result]
@@ -87,14 +143,24 @@ def compiled(function, data, symbolic=False, shapes=None):
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
-@pytest.mark.parametrize(
-    ("function", "data"), [(outer_sums, X), (classify, X), (collatz, COUNTS), (fibonacci, COUNTS)]
-)
+@pytest.mark.parametrize(("function", "data"), [
+    (outer_sums, X), (classify, X), (collatz, COUNTS), (fibonacci, COUNTS), (fractions, COUNTS),
+    (calls_in_conditions, COUNTS), (reuses_names, COUNTS), (scalar_functions, COUNTS),
+])  # fmt: skip
 def test_script(function, data, symbolic):
     expected = result if isinstance(result := function(data), tuple) else [result]
     results = compiled(function, data, symbolic, [(y.shape, y.dtype) for y in expected])
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-6, strict=True)
+
+
+def test_a_tensor_may_be_passed_by_name():
+    (result,) = compiled(lambda x: doubled(vector=x), COUNTS)
+    np.testing.assert_array_equal([result, doubled(vector=COUNTS)], [2 * COUNTS] * 2)
+
+
+def test_python_has_every_scalar_function():
+    assert FUNCTIONS.keys() <= functions._IN_NUMPY.keys()
 
 
 @script

@@ -11,7 +11,7 @@ import builtins
 import inspect
 import operator
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
@@ -41,13 +41,32 @@ from tvm.tir.buffer import DeclaredBuffer, decl_buffer
 from tvm.tir.builder import Builder, Local
 from tvm.tir.ir_builder import IRBuilder
 from tvm.tir.op import FUNCTIONS
-from tvm.tir.stmt import Allocate
+from tvm.tir.stmt import Allocate, Stmt
 from tvm.tir.threads import GRID, require_tag
 
 LOOPS = {
     **{"range": "serial", "const_range": "", "unroll": "unroll"},
     **{"parallel": "parallel", "vectorize": "vectorize", "bind": "thread_binding"},
 }
+
+
+def _are_numbers(*values: Any) -> bool:
+    return all(isinstance(value, int | float) for value in values)
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """As in Python, the quotient of two integers is a float64."""
+    if _are_numbers(a, b) and b:
+        return a / b
+    has_float = any(is_float(as_expr(each).dtype) for each in (a, b))
+    return binary("div", a if has_float else cast(a, "float64"), b)
+
+
+def _extreme(op: str, *values: Any) -> Any:
+    is_sequence = len(values) == 1 and isinstance(values[0], list | tuple)
+    return reduce(partial(binary, op), values[0] if is_sequence else values)
+
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
     **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.USub: operator.neg},
@@ -55,14 +74,14 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.LShift: operator.lshift, ast.RShift: operator.rshift, ast.Invert: operator.invert},
     **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.UAdd: lambda x: x},
-    **{ast.Is: operator.is_, ast.IsNot: operator.is_not, ast.Pow: FUNCTIONS["power"]},
-    ast.Div: partial(binary, "div"),
+    **{ast.Is: operator.is_, ast.IsNot: operator.is_not, ast.Div: _divide},
+    ast.Pow: lambda a, b: a**b if _are_numbers(a, b) else FUNCTIONS["power"](a, b),
     ast.Not: lambda x: ~_truth(x),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
     **{name: partial(cast, dtype=name) for name in DTYPES},
-    **{op: lambda *xs, op=op: reduce(partial(binary, op), xs) for op in ("min", "max")},
+    **{op: partial(_extreme, op) for op in ("min", "max")},
     "ceil_div": FUNCTIONS["ceildiv"],
     "len": lambda x: x.shape[0] if isinstance(x, DeclaredBuffer) else len(x),
 }
@@ -72,9 +91,16 @@ def _truth(value: Any) -> PrimExpr:
     return canonical(cast(value, "bool")) if isinstance(value, PrimExpr) else const(bool(value))
 
 
+def _walk(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    return (node for root in nodes for node in ast.walk(root))
+
+
 def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
-    every = (node for root in nodes for node in ast.walk(root))
-    return [n.id for n in every if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    return [n.id for n in _walk(nodes) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+
+
+def _counters(nodes: Sequence[ast.AST]) -> list[str]:
+    return _assigned([node.target for node in _walk(nodes) if isinstance(node, ast.For)])
 
 
 class Script:
@@ -91,6 +117,15 @@ class Script:
             raise UnsupportedError("a hybrid script has to be defined in a file") from None
         return ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1).body[0]
 
+    def globals(self, provided: Mapping[str, Any]) -> dict[str, Any]:
+        """A `provided` function hides a plain one, such as math.exp, but not a script."""
+        given = self.function.__globals__
+        return {**given, **{n: x for n, x in provided.items() if not _script_of(given.get(n))}}
+
+
+def _script_of(function: Any) -> Script | None:
+    return found if isinstance(found := getattr(function, "script", None), Script) else None
+
 
 class _Returned(Exception):
     pass
@@ -100,12 +135,14 @@ class _Interpreter:
     def __init__(self, k: IRBuilder, outputs: list[DeclaredBuffer], script: Script) -> None:
         self.k, self.outputs, self.script = k, outputs, script
         self.variables: dict[str, Any] = {}
+        allocators = {"output_tensor": self._output, "allocate": self._allocate}
+        self._globals = script.globals(_FUNCTIONS | allocators)
         self._depth = 0  # Of the kernel's own loops and conditions.
         # For names that a branch may be the first to assign: the block that gets their cell.
         self._homes: dict[str, list[Any]] = {}
 
-    def call(self, args: Sequence[Any]) -> Any:
-        bound = inspect.signature(self.script.function).bind(*args)
+    def call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        bound = inspect.signature(self.script.function).bind(*args, **named)
         bound.apply_defaults()
         self.variables.update({name: self._kept(x) for name, x in bound.arguments.items()})
         try:
@@ -133,8 +170,7 @@ class _Interpreter:
             case ast.For(ast.Name(name), ast.Call(ast.Name(kind), args), body, []) if kind in LOOPS:
                 self._loop(name, kind, list(map(self._value, args)), body)
             case ast.While(test, body, []):
-                with self._at_run_time(body), self.k.while_loop(_truth(self._value(test))):
-                    self._run(body)
+                self._while(test, body)
             case ast.If(test, body, otherwise):
                 self._branch(_truth(self._value(test)), body, otherwise)
             case ast.Assert(test, message):
@@ -152,6 +188,8 @@ class _Interpreter:
 
     @contextmanager
     def _at_run_time(self, body: Sequence[ast.stmt], is_loop: bool = True) -> Iterator[None]:
+        for name in _counters(body):
+            self.variables.pop(name, None)
         before, homes = dict(self.variables), self._homes
         self._homes = {} if is_loop else dict(homes)
         for name in _assigned(body):
@@ -177,11 +215,13 @@ class _Interpreter:
         label = name
         if kind == "bind":
             tag, *bounds = bounds
-            # Iterations that hand a variable on to each other have to run in order.
-            is_ordered = any(each != name and each in self.variables for each in _assigned(body))
-            label, kind = (
-                (tag, kind) if require_tag(tag) in GRID and not is_ordered else (name, "range")
-            )
+            label, kind = (tag, kind) if require_tag(tag) in GRID else (name, "range")
+        # Iterations that hand a variable on to each other have to run in order.
+        if kind != "unroll" and self.variables.keys() & {*_assigned(body)} - {
+            name,
+            *_counters(body),
+        }:
+            label, kind = name, "range"
         start, stop, step = [0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1][:3]
         if (step := int(step)) != 1:
             start, sign = self._kept(start), 1 if step > 0 else -1
@@ -191,6 +231,41 @@ class _Interpreter:
         with self._at_run_time(body), self.k.for_range(first, stop, label, kind=LOOPS[kind]) as i:
             self.variables[name] = i if step == 1 else start + i * step
             self._run(body)
+
+    def _while(self, test: ast.expr, body: Sequence[ast.stmt]) -> None:
+        with self._at_run_time(body):
+            steps, value = self._deferred(test)
+            if not steps:
+                with self.k.while_loop(_truth(value)):
+                    self._run(body)
+                return
+            goes_on = self.k.local(const(True), "goes_on")
+            with self.k.while_loop(goes_on.value):
+                self.k.emit(*steps)
+                goes_on.set(_truth(value))
+                with self.k.if_(goes_on.value):
+                    self._run(body)
+
+    def _deferred(self, node: ast.expr) -> tuple[list[Stmt], Any]:
+        """The statements that a call of another script writes, held back, and the value."""
+        block = self.k.current_block
+        first, value = len(block), self._value(node)
+        steps, block[first:] = block[first:], []
+        return steps, value
+
+    def _choice(self, holds: PrimExpr, a: ast.expr, b: ast.expr) -> Any:
+        """Only the chosen expression is evaluated."""
+        if isinstance(holds, Const):
+            return self._value(a if holds.value else b)
+        sides = {True: self._deferred(a), False: self._deferred(b)}
+        chosen = if_then_else(holds, sides[True][1], sides[False][1])
+        if not any(steps for steps, _ in sides.values()):
+            return chosen
+        result = self.k.local(const(0, chosen.dtype), "chosen")
+        for steps, value in map(sides.__getitem__, self.k.cases(holds)):
+            self.k.emit(*steps)
+            result.set(value)
+        return result.value
 
     def _branch(self, test: PrimExpr, body: list[ast.stmt], otherwise: list[ast.stmt]) -> None:
         if isinstance(test, Const):
@@ -280,20 +355,17 @@ class _Interpreter:
                 )
             case ast.BoolOp(op, [first, *rest]):
                 more = ast.BoolOp(op, rest) if len(rest) > 1 else rest[0]
-                is_and, decided = isinstance(op, ast.And), ast.Constant(isinstance(op, ast.Or))
-                choice = ast.IfExp(first, *((more, decided) if is_and else (decided, more)))
-                return _truth(self._value(choice))
+                is_or, value = isinstance(op, ast.Or), self._value(first)
+                decided = ast.Constant(is_or if getattr(value, "dtype", "") == "bool" else value)
+                return self._choice(_truth(value), *((decided, more) if is_or else (more, decided)))
             case ast.IfExp(test, a, b):
-                if isinstance(holds := _truth(self._value(test)), Const):
-                    return self._value(a if holds.value else b)
-                return if_then_else(holds, self._value(a), self._value(b))
-            case ast.Call(callee, args, named):
+                return self._choice(_truth(self._value(test)), a, b)
+            case ast.Call(callee, args, keywords):
                 function, values = self._value(callee), list(map(self._value, args))
-                if isinstance(inner := getattr(function, "script", None), Script):
-                    return _Interpreter(self.k, self.outputs, inner).call(values)
-                return function(
-                    *values, **{str(each.arg): self._value(each.value) for each in named}
-                )
+                named = {str(each.arg): self._value(each.value) for each in keywords}
+                if inner := _script_of(function):
+                    return _Interpreter(self.k, self.outputs, inner).call(values, named)
+                return function(*values, **named)
         raise UnsupportedError(f"cannot compile {ast.unparse(node)}")
 
     def _lookup(self, name: str) -> Any:
@@ -303,8 +375,7 @@ class _Interpreter:
         function = self.script.function
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         outside = {label: cell.cell_contents for label, cell in cells if label == name}
-        allocators = {"output_tensor": self._output, "allocate": self._allocate}
-        scopes: list[Any] = [outside, allocators, _FUNCTIONS, function.__globals__, vars(builtins)]
+        scopes = outside, self._globals, vars(builtins)
         is_own = name in function.__code__.co_varnames
         for scope in () if is_own else scopes:
             if name in scope:
@@ -339,7 +410,7 @@ class _Interpreter:
         return buffer
 
 
-def compile_script(script: Script, args: Sequence[Any]) -> Any:
+def compile_script(script: Script, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
     """The tensor that the script returns, or a list of them."""
     k, inputs, outputs = IRBuilder(), dict[DeclaredBuffer, Tensor](), list[DeclaredBuffer]()
 
@@ -349,7 +420,8 @@ def compile_script(script: Script, args: Sequence[Any]) -> Any:
             return buffer
         return list(map(argument, value)) if isinstance(value, list | tuple) else value
 
-    result, name = _Interpreter(k, outputs, script).call(argument(args)), script.function.__name__
+    given = argument(args), {key: argument(value) for key, value in named.items()}
+    result, name = _Interpreter(k, outputs, script).call(*given), script.function.__name__
     returned = result if isinstance(result, list) else [result]
     if not returned or not all(any(each is out for out in outputs) for each in returned):
         raise DTypeError("to return tensors made by output_tensor", repr(result), name)
