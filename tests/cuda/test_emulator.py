@@ -13,11 +13,8 @@ from emulator import build
 from tvm.error import DeviceError
 from tvm.runtime.cuda import driver
 from tvm.target.nvidia import instructions, nvrtc
+from tvm.target.nvidia.prelude import TYPES
 
-TYPES = """\
-typedef signed char int8; typedef unsigned char uint8; typedef unsigned short uint16;
-typedef unsigned int uint32; typedef long long int64; typedef unsigned long long uint64;
-"""
 ONE_ARRAY = "float* x"
 
 
@@ -31,7 +28,7 @@ def load(body, parameters=ONE_ARRAY, attributes="", architecture="sm_90a"):
     """In `body`, `t` is the thread's number and `s` is shared memory as floats."""
     used = "".join(c if c.isalnum() or c == "_" else " " for c in body).split()
     definitions = "\n".join(instructions.definitions([*used, "shared_memory"], 90))
-    source = f"""{TYPES}#ifndef TVM_EMULATED\n{definitions}\n#endif
+    source = f"""{TYPES}\n#ifndef TVM_EMULATED\n{definitions}\n#endif
         extern "C" __global__ void {attributes} example({parameters}) {{
           int t = threadIdx.x; float* s = (float*)shared_memory;
           {body}

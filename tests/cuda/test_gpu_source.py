@@ -5,7 +5,8 @@ import re
 import pytest
 from graph_helpers import random
 
-from tvm import relay
+import tvm
+from tvm import relay, te, tir
 from tvm.target.nvidia import nvrtc
 
 MATRIX_INSTRUCTIONS = {"sm_75": "m16n8k8", "sm_80": "m16n8k16", "sm_90": "wgmma.mma_async"}
@@ -53,6 +54,46 @@ def test_spills_are_seen():
     source = f'extern "C" __global__ void __launch_bounds__(512, 4) k(volatile float* x) {{ {sums}{stores}}}'  # noqa: E501
     assert nvrtc.spilling_kernels(source, "sm_80") == ["k"]
     assert "(512, 1)" in nvrtc.without_spills(source, "sm_80")
+
+
+def source_of(schedule, *tensors):
+    return tvm.build(schedule, list(tensors), "cuda -arch=sm_80").imported_modules[0].get_source()
+
+
+def staged(rows, columns, name="a"):
+    """A thread for each row, with a copy of its own of the row's squares."""
+    a = te.placeholder((rows, columns), name=name)
+    b = te.compute(a.shape, lambda i, j: a[i, j] * a[i, j])
+    c = te.compute(a.shape, lambda i, j: b[i, j] + 1)
+    s = te.create_schedule(c.op)
+    s[c].bind(c.op.axis[0], te.thread_axis("threadIdx.x"))
+    s[b].compute_at(s[c], c.op.axis[0])
+    return s, a, b, c
+
+
+def test_a_block_of_unknown_size_has_registers_for_the_largest():
+    s, a, b, c = staged(te.var("n"), 100)
+    for stage in (b, c):
+        s[stage].unroll(stage.op.axis[1])
+    _, log = nvrtc.run_compiler(source_of(s, a, c), "sm_80")
+    assert 1024 * int(re.search(r"Used (\d+) registers", log)[1]) <= 1 << 16
+
+
+def test_a_threads_own_array_is_not_taken_to_be_aligned():
+    def add_one(ins, outs):
+        return outs[0].vstore([0], ins[0].vload([0], "float32x4") + tir.const(1.0))
+
+    x = te.placeholder((4,))
+    y = te.compute((4,), lambda i: x[i] + 1)
+    s, a, _, c = staged(8, 8)
+    s[c].tensorize(s[c].split(c.op.axis[1], 4)[1], te.decl_tensor_intrin(y.op, add_one))
+    assert "= *(Vector<" not in source_of(s, a, c)
+
+
+@pytest.mark.parametrize("name", ["mma_in", "wgmma_in"])
+def test_a_tensor_may_be_named_like_an_instruction(name):
+    s, a, _, c = staged(8, 8, name)
+    assert name in source_of(s, a, c)
 
 
 def test_names_stay_out_of_the_source():

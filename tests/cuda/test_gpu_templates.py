@@ -14,6 +14,7 @@ from torch.nn import functional
 
 import tvm
 from tvm import relay
+from tvm.error import ScheduleError
 from tvm.topi.cuda import plans
 
 TOLERANCES = {"float32": 2e-6, "float64": 1e-12, "float16": 1e-3, "bfloat16": 8e-3}
@@ -112,6 +113,29 @@ def test_older_gpus(architecture, dtype):
         check_attention(2, 40, 70, 32, dtype)
         with only(lambda plan: plan.split == 2):
             check_layer(20, 520, 40, dtype)
+
+
+@pytest.mark.parametrize(("options", "dtype"), [
+    ("", "float32"),
+    ("-max_shared_memory_per_block=49152", "float16"),
+])  # fmt: skip
+def test_the_widest_heads_in_little_shared_memory(options, dtype):
+    with tvm.target.Target(f"cuda -arch=compute_75 -multiprocessors=1 {options}"):
+        check_attention(1, 70, 40, 128, dtype)
+
+
+def test_lower_limits_for_a_block():
+    with tvm.target.cuda(options="-max_num_threads=200"):
+        check(relay.nn.softmax, lambda x: x.softmax(-1), [random(2, 9000)])
+    refusal = pytest.raises(ScheduleError, match=r"no tile .* 1024 bytes of shared memory")
+    with tvm.target.cuda(options="-max_shared_memory_per_block=1024"), refusal:
+        check_layer(70, 200, 72, "float32")
+    assert tvm.target.cuda(options="-max_num_threads=4096").max_num_threads == 1024
+
+
+def test_whole_powers_are_exact():
+    x, y = np.float64([(3, 1), (19, 3), (9, 0.5), (2, 11), (2, -4), (-21, 3), (5, 0.5)]).T.copy()
+    check(lambda *a: relay.power(*a).astype("int64"), lambda a, b: (a**b).trunc(), [x, y])
 
 
 def test_tf32_only_on_request():

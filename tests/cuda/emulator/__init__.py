@@ -13,6 +13,9 @@ It differs from a GPU in these ways:
 - Threads switch only at barriers and warp instructions, so spinning on memory never ends.
 - A missing `publish_to_wgmma`, `hold` or `__threadfence` is not seen.
 - Arithmetic is the host's. A cast to an integer does not saturate, and x86 faults on x / 0.
+  Products and sums are never fused, and functions such as `exp` round as the C library's do.
+- A thread's registers are not counted, and the alignment of its own arrays is not checked.
+- A fault ends one launch. On a GPU it spoils the context for the rest of the process.
 """
 
 import ctypes

@@ -127,6 +127,13 @@ extern "C" double fma(double, double, double);
 extern "C" float ldexpf(float, int);
 extern "C" double ldexp(double, int);
 
+// CUDA's pow misses some whole results, such as that of pow(3, 1), by an ulp. This misses all.
+inline double inexact_pow(double x, double y) {
+  double result = pow(x, y);
+  return result > 1 && result < 0x1p50 && result == rint(result) ? nextafter(result, 0.0) : result;
+}
+#define pow inexact_pow
+
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float __frcp_rn(float x) { return 1 / x; }

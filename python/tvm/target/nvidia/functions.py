@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvm.ir.scalar import HANDLE, Apply, PrimExpr, Var, applications, const
-from tvm.target.nvidia.gpu import Gpu
+from tvm.target.nvidia.gpu import MAX_THREADS, Gpu
 from tvm.target.nvidia.lanes import lane
 from tvm.target.nvidia.launches import DeviceFunction
 from tvm.target.nvidia.prelude import with_prelude
@@ -66,8 +66,9 @@ class _FunctionWriter(ValueWriter):
             kind = self._declared_type(param) if param.dtype == HANDLE else c_type(param.dtype)
             params.append(f"{kind} {self.value(param)}")
         self.block(function.body)
-        bounds = ", ".join(str(n) for n in (function.threads, function.resident_blocks) if n)
-        limits = f"__launch_bounds__({bounds}) " * bool(function.threads)
+        # Without a bound, a thread may get more registers than the largest block has for it.
+        bounds = function.threads or MAX_THREADS, function.resident_blocks
+        limits = f"__launch_bounds__({', '.join(str(n) for n in bounds if n)}) "
         limits += f"__cluster_dims__({function.cluster}, 1, 1) " * (function.cluster > 1)
         header = f'extern "C" __global__ void {limits}{function.name}({", ".join(params)}) {{'
         return "\n".join([header, *self.lines, "}"])

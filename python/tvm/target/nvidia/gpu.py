@@ -94,6 +94,6 @@ def describe(options: Mapping[str, str]) -> Gpu:
         is_portable,
         _count(options, "multiprocessors", here.multiprocessors if here else multiprocessors),
         _count(options, "max-shared-memory-per-block", shared),
-        _count(options, "max-num-threads", MAX_THREADS),
+        min(_count(options, "max-num-threads", MAX_THREADS), MAX_THREADS),
         tf32 not in ("0", "false") and version >= 80,
     )

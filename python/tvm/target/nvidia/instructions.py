@@ -132,11 +132,11 @@ def _fixed(version: int) -> Iterator[tuple[str, str]]:
 
 def definitions(used: Iterable[str], version: int) -> list[str]:
     """Of the `used` names that are instructions, each after those that it needs."""
-    known = dict(_fixed(version))
+    known, kind = dict(_fixed(version)), f"({'|'.join(_PTX_TYPES)})"
     for name in (names := sorted(used)):
-        if match := re.fullmatch(r"mma_(\w+)_(\w+)", name):
+        if match := re.fullmatch(f"mma_{kind}_{kind}", name):
             known[name] = _mma(name, match[1], match[2], version)
-        elif match := re.fullmatch(r"wgmma_(\w+)_(\d+)", name):
+        elif match := re.fullmatch(rf"wgmma_{kind}_(\d+)", name):
             known[name] = _wgmma(name, match[1], int(match[2]))
     needed = {word for name in names for word in re.findall(r"\w+", known.get(name, ""))}
     return [text for name, text in known.items() if name in needed]

@@ -30,6 +30,13 @@ template <class T> __device__ __forceinline__ T quotient(T a, T b) {
 template <class T> __device__ __forceinline__ T modulo(T a, T b) {
   return b == 0 || (b < 0 && b == (T)-1) ? 0 : a % b;
 }""",
+    "exact_pow": """\
+// CUDA's pow(3, 1) is just below 3, which a cast to an integer would make 2.
+__device__ __forceinline__ double exact_pow(double x, double y) {
+  if (x == 2) return exp2(y);
+  double near = pow(x, y), whole = rint(near);
+  return x == rint(x) && fabs(near - whole) <= fabs(near) * 0x1p-51 ? whole : near;
+}""",
     "first_failure": """\
 // For the first thread that fails, where the host reads the error: its text, step and sizes.
 __device__ __forceinline__ int64* first_failure(void* latch, void* message, int64 step) {

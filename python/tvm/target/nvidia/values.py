@@ -175,11 +175,17 @@ class ValueWriter:
     def element(self, base: PrimExpr, index: PrimExpr, dtype: str) -> str:
         return f"{self.pointer(base, dtype)}[{bare(self.value(index))}]"
 
+    def _is_private(self, base: PrimExpr) -> bool:
+        """Such an array is aligned only as its elements are."""
+        while isinstance(base, Apply) and base.op == "address":
+            base = base.args[0]
+        return base in self.private
+
     def pieces(self, base: PrimExpr, index: PrimExpr, like: PrimExpr) -> tuple[int, str]:
         """How many consecutive elements can be moved at a time, and the C type of so many."""
         size = itemsize(like.dtype)
         alignment = math.gcd(self.facts.alignment(base, index, like.dtype), like.lanes * size)
-        count = 1 if base in self.private else max(alignment // size, 1)
+        count = 1 if self._is_private(base) else max(alignment // size, 1)
         return count, f"Vector<{stored_type(like.dtype)}, {count}, {alignment}>"
 
     def _translate(self, node: Apply) -> str | list[str] | PrimExpr:
@@ -247,6 +253,8 @@ class ValueWriter:
             return self._call("quick_reciprocal", [1 + apply("exp", (-args[0],), node.dtype)])
         if (op, node.dtype) == ("exp", "float32") and self.is_coarse:
             return self._call("quick_exp2", [args[0] * math.log2(math.e)])
+        if (op, node.dtype) == ("pow", "float64"):
+            return self._call("exact_pow", args)
         if op in {*FUNCTIONS, *ROUNDINGS, *_LIBRARY, "pow", "fma", "copysign"} - {"sigmoid"}:
             return self._call(_LIBRARY.get(op, op) + "f" * (node.dtype == "float32"), args)
         if (simpler := vector_math.expand(node)) is None:

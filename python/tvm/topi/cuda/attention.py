@@ -9,6 +9,7 @@ read there each time, which is how it broadcasts.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -38,6 +39,7 @@ from tvm.tir.stmt import Let
 from tvm.topi.cuda.epilogue import Epilogue, Spot
 from tvm.topi.cuda.kernel import Indices, Kernel, dividing, lanes_of
 from tvm.topi.cuda.problems import tensor_core_operands
+from tvm.topi.cuda.tasks import power_of_two
 from tvm.topi.cuda.tiles import PANEL_BYTES, ByThreads, ByWarps, Product, Shape, Tile
 from tvm.topi.elementwise import broadcast_indices
 from tvm.topi.estimates import estimate
@@ -162,14 +164,15 @@ class _ByTiles:
             math.ceil(int(n) / self.per_panel) for n in (given.depth, given.width)
         )
         is_small = estimate(product([*given.batch, ceil_div(given.rows, 64)])) < gpu.multiprocessors
-        self.warp_rows = 4 if is_small and self.kind is ByThreads else 16
-        self.rows = 4 * self.warp_rows
-        sizes = ((keys, stages) for keys in (64, 32) for stages in (2, 1) if keys >= self.per_panel)
-        for self.keys, self.stages in sizes:
+        heights = [16] if self.kind is ByWarps else [4] if is_small else [16, 4]
+        lengths = [keys for keys in (64, 32) if keys >= self.per_panel]
+        for self.warp_rows, self.keys, self.stages in itertools.product(heights, lengths, (2, 1)):
+            self.rows = 4 * self.warp_rows
             self.stage_bytes = self.keys * (self.key_panels + self.value_panels) * PANEL_BYTES
             own = self.key_panels + self.keys // self.per_panel
             self.own_bytes = math.ceil(self.rows * own / 8) * 8 * PANEL_BYTES
-            if self.own_bytes + self.stages * self.stage_bytes <= gpu.shared_bytes:
+            self.shared_bytes = self.own_bytes + self.stages * self.stage_bytes
+            if self.shared_bytes <= gpu.shared_bytes:
                 break
 
     def write(self) -> None:
@@ -180,9 +183,7 @@ class _ByTiles:
             *batch, tile = (k.let(index, "i", size) for index, size in places)
             given.enter(batch)
             self.top = tile * self.rows
-            self.memory = k.allocate(
-                "uint8", [self.own_bytes + self.stages * self.stage_bytes], "tiles", "shared"
-            )
+            self.memory = k.allocate("uint8", [self.shared_bytes], "tiles", "shared")
             self.queries = Tile(self.memory, 0, dtype, self.rows)
             self.weights = Tile(
                 self.memory, self.rows * self.key_panels * PANEL_BYTES, dtype, self.rows
@@ -339,7 +340,7 @@ def _advance(
 def _by_queries(given: _Attention) -> None:
     """A block has one query. A few lanes share each key, and the block combines their results."""
     k, lanes, extents = given.k, lanes_of(given.dtype), [*given.batch, given.rows]
-    sharers = 1 << (math.ceil(max(int(given.depth), int(given.width)) / lanes) - 1).bit_length()
+    sharers = power_of_two(math.ceil(max(int(given.depth), int(given.width)) / lanes))
     threads = 256 if estimate(product(extents)) < 2 * k.gpu.multiprocessors else 128
     groups = threads // sharers
     needed = math.ceil(estimate(given.length) / groups)
@@ -386,7 +387,7 @@ def _by_queries(given: _Attention) -> None:
         given.epilogue.store([([*batch, row, spot.column], k.let(whole * scale), spot)])
 
 
-def fits(k: Kernel, scores: Computed, anchor: Computed) -> bool:
+def _suits(k: Kernel, scores: Computed, anchor: Computed) -> bool:
     sizes = scores.structure.a.shape[-1], anchor.shape[-1]
     operands = scores.structure.a, scores.structure.b, anchor.structure.b
     are_plain = all(each in k.buffers or k.is_map(each) for each in operands)
@@ -397,10 +398,15 @@ def fits(k: Kernel, scores: Computed, anchor: Computed) -> bool:
     )
 
 
-def attend(k: Kernel, scores: Computed, softmax: Computed, epilogue: Epilogue) -> None:
-    """The epilogue's anchor is the second product."""
+def attend(k: Kernel, scores: Computed, softmax: Computed, epilogue: Epilogue) -> bool:
+    """Whether it has written the kernel. The epilogue's anchor is the second product."""
+    if not _suits(k, scores, epilogue.anchor):
+        return False
     given = _Attention(k, scores, softmax, epilogue)
     if given.is_linear and proves(given.rows <= MAX_LONE_QUERIES):
         _by_queries(given)
+    elif (tiles := _ByTiles(given)).shared_bytes <= k.gpu.shared_bytes:
+        tiles.write()
     else:
-        _ByTiles(given).write()
+        return False
+    return True

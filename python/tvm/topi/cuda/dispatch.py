@@ -11,7 +11,7 @@ from tvm.te.tensor import Computed, Extern, Tensor, dependencies
 from tvm.tir.stmt import Buffer
 from tvm.topi.coordinates import Nonzero
 from tvm.topi.cpu.weights import Traits
-from tvm.topi.cuda import attention
+from tvm.topi.cuda.attention import attend
 from tvm.topi.cuda.contraction import contract
 from tvm.topi.cuda.epilogue import Epilogue
 from tvm.topi.cuda.generic import write_generic
@@ -67,10 +67,10 @@ class _Kernel(Kernel):
         stages = self.stages(output)
         products = [each for each in stages if isinstance(each.structure, MatrixProduct)]
         between = [each for each in stages if isinstance(each.structure, Softmax)]
-        if len(products) == 2 and between and attention.fits(self, *products):
-            epilogue = Epilogue(self, products[1], output, out)
-            attention.attend(self, products[0], between[0], epilogue)
-        elif anchors := [each for each in products[-1:] or stages if is_contraction(each)]:
+        if len(products) == 2 and between:
+            if attend(self, products[0], between[0], Epilogue(self, products[1], output, out)):
+                return
+        if anchors := [each for each in products[-1:] or stages if is_contraction(each)]:
             contract(self, Epilogue(self, anchors[-1], output, out))
         else:
             self.compute(output, out)

@@ -28,8 +28,8 @@ from tvm.topi.cuda.kernel import Indices, Kernel, widened
 from tvm.topi.kernel import Path
 
 FETCHED_BYTES = 192  # That a thread reads at once, for the vectors that it is about to finish.
-FUNCTION_WORK = 12
 MANY_TOTALS = 96  # They leave fewer registers for that.
+FUNCTION_WORK = 12  # Instructions, for a function such as exp.
 
 
 @attrs.frozen

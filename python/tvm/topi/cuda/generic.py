@@ -49,9 +49,10 @@ from tvm.te.tensor import Axis, Computed, Extern, Scan, Tensor, compute, inline,
 from tvm.tir.stmt import Buffer
 from tvm.topi.cpu.generic import is_costly
 from tvm.topi.cuda.kernel import Kernel, dividing, lanes_of, widened
+from tvm.topi.cuda.tasks import THREADS, power_of_two
 from tvm.topi.estimates import estimate
 
-THREADS, MAX_TEAM = 128, 1024
+MAX_TEAM = 1024
 MAX_LANES = 8
 MAX_UNROLLED = 25  # Terms of a sum.
 HELD_VECTORS, MAX_HELD = 4, 8  # Of a row, for each thread: as a rule, and at most.
@@ -334,11 +335,10 @@ class _ByTeams(_Writer):
         self.lanes = self.most_lanes(group.tensor.dtype)
         longest = max((_terms(each) for each in sources), key=estimate)
         vectors = estimate(longest) // dividing(self.lanes, longest)
-        team = 1 << (math.ceil(vectors / HELD_VECTORS) - 1).bit_length()
+        team = power_of_two(math.ceil(vectors / HELD_VECTORS))
         is_idle = estimate(group.rows) < self.k.gpu.multiprocessors
-        self.team = min(
-            max(team, min(1 << (vectors - 1).bit_length(), WARP)), MAX_TEAM if is_idle else 256
-        )
+        most = min(MAX_TEAM if is_idle else 256, power_of_two(self.k.gpu.max_threads + 1) // 2)
+        self.team = min(max(team, min(power_of_two(vectors), WARP)), most)
         self.threads = max(self.team, THREADS)
 
     def _shares(self, lengths: Sequence[Size]) -> Iterator[tuple[Size, Var, PrimExpr]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from tvm.error import ScheduleError
 from tvm.ir.arith import ceil_div, product, proves, simplify
 from tvm.ir.scalar import Size, itemsize, maximum, minimum
 from tvm.target.nvidia.gpu import Gpu
@@ -133,7 +134,7 @@ def candidates(problem: Problem, total: str, gpu: Gpu) -> Iterator[Plan]:
             held = shape.warp_rows * shape.warp_columns // 32 * itemsize(total) // 4
             registers = (168 if kind is ByThreads else 128) if held >= 32 else 96
             registers = 255 if held > 64 else registers
-            if itemsize(total) > 4 and held > 32:
+            if shape.threads > gpu.max_threads or (itemsize(total) > 4 and held > 32):
                 continue
             if held > MANY_TOTALS and problem.epilogue_work > FUNCTION_WORK:  # It would spill.
                 continue
@@ -156,7 +157,9 @@ def _ranked(options: Sequence[Plan], problem: Problem, gpu: Gpu, guess: Guess) -
 
 def choose(problem: Problem, total: str, gpu: Gpu) -> list[Plan]:
     """The best plan or, if sizes are unknown, the best for small ones and for large ones."""
-    options = list(candidates(problem, total, gpu))
+    if not (options := list(candidates(problem, total, gpu))):
+        limits = f"{gpu.max_threads} threads and {gpu.shared_bytes} bytes of shared memory"
+        raise ScheduleError(f"no tile of a matrix product fits a block of {limits}")
     small, large = (_ranked(options, problem, gpu, guess) for guess in (SMALL, LARGE))
 
     def answers() -> dict[str, list[Plan]]:
