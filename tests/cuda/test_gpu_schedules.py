@@ -60,6 +60,17 @@ def test_vector_add(n, length):
     check(*vector_add(n or te.var("n")), [x, 2 * x], [3 * x])
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
+def test_counts_of_bits(dtype):
+    a = te.placeholder((64,), dtype)
+    counts = te.compute(a.shape, lambda i: (tir.popcount(a[i]), tir.clz(a[i])))
+    spread((s := te.create_schedule(counts[0].op))[counts[0]], counts[0].op.axis[0], 32)
+    x = np.arange(-32, 32).astype(dtype)
+    words = x.view(f"u{x.itemsize}").tolist()
+    expected = [(n.bit_count(), 8 * x.itemsize - n.bit_length()) for n in words]
+    check(s, [a, *counts], [x], np.array(expected, dtype).T.copy())
+
+
 def test_built_module(gpu, tmp_path):
     s, tensors = vector_add(512)
     module = tvm.build(tvm.lower(s, tensors, "add"), target=tvm.target.cuda())

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from tvm.ir.scalar import Operand, PrimExpr, Size, apply, as_expr, binary, cast
 from tvm.target.nvidia.gpu import WARP
 from tvm.tir.builder import Builder
-from tvm.tir.stmt import Evaluate
+from tvm.tir.threads import BARRIER
 
 
 def shuffle(k: Builder, kind: str, value: PrimExpr, source: Operand) -> PrimExpr:
@@ -44,7 +44,7 @@ def combine(
     totals = k.allocate(value.dtype, [threads // WARP, stride, lanes], "totals", "shared")
     with k.if_(thread % WARP < stride):
         k.store(totals, [thread // WARP, thread % stride, 0], value)
-    k.emit(Evaluate(apply("extern", (), "int32", detail="__syncthreads")))
+    k.emit(BARRIER)
     parts = (
         totals.vector([thread // team * warps + n, thread % stride, 0], lanes) for n in range(warps)
     )

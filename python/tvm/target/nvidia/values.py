@@ -370,7 +370,12 @@ class ValueWriter:
         return [self.declare(self.type_of(node), f"{node.detail}({operands})")]
 
     def _intrinsic(self, node: Apply) -> str:
-        raise UnsupportedError(f"a GPU has no LLVM intrinsic {node.detail}")
+        if node.detail not in ("ctpop", "ctlz"):
+            raise UnsupportedError(f"a GPU has no LLVM intrinsic {node.detail}")
+        bits = 8 * itemsize(node.dtype)
+        word = f"uint64(uint{bits}({bare(self.value(node.args[0]))}))"
+        count = f"__popcll({word})" if node.detail == "ctpop" else f"__clzll({word}) - {64 - bits}"
+        return f"{self.type_of(node)}({count})"
 
     def _thread_index(self, node: Apply) -> str:
         return f"int({node.detail[0]})"

@@ -30,6 +30,7 @@ from tvm.target.nvidia.launches import WAIT, launch_option
 from tvm.target.target import Target
 from tvm.te.tensor import Axis, Computed, Tensor
 from tvm.tir.stmt import Block, Evaluate, For, ForKind, Let, Store, statements
+from tvm.tir.threads import BARRIER
 from tvm.topi.cpu.weights import Traits
 from tvm.topi.kernel import TensorKernel
 
@@ -117,7 +118,7 @@ class Kernel(TensorKernel):
         self.emit(Evaluate(apply("extern", tuple(map(as_expr, args)), "int32", detail=name)))
 
     def barrier(self) -> None:
-        self.instruction("__syncthreads")
+        self.emit(BARRIER)
 
     def unrolled(self, count: int, name: str = "i") -> Iterator[Size]:
         """`for i in k.unrolled(n)` writes one loop, which the GPU's compiler unrolls."""
