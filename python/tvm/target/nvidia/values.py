@@ -175,11 +175,17 @@ class ValueWriter:
     def element(self, base: PrimExpr, index: PrimExpr, dtype: str) -> str:
         return f"{self.pointer(base, dtype)}[{bare(self.value(index))}]"
 
+    def _is_private(self, base: PrimExpr) -> bool:
+        """Such an array is aligned only as its elements are."""
+        while isinstance(base, Apply) and base.op == "address":
+            base = base.args[0]
+        return base in self.private
+
     def pieces(self, base: PrimExpr, index: PrimExpr, like: PrimExpr) -> tuple[int, str]:
         """How many consecutive elements can be moved at a time, and the C type of so many."""
         size = itemsize(like.dtype)
         alignment = math.gcd(self.facts.alignment(base, index, like.dtype), like.lanes * size)
-        count = 1 if base in self.private else max(alignment // size, 1)
+        count = 1 if self._is_private(base) else max(alignment // size, 1)
         return count, f"Vector<{stored_type(like.dtype)}, {count}, {alignment}>"
 
     def _translate(self, node: Apply) -> str | list[str] | PrimExpr:
@@ -247,6 +253,8 @@ class ValueWriter:
             return self._call("quick_reciprocal", [1 + apply("exp", (-args[0],), node.dtype)])
         if (op, node.dtype) == ("exp", "float32") and self.is_coarse:
             return self._call("quick_exp2", [args[0] * math.log2(math.e)])
+        if (op, node.dtype) == ("pow", "float64"):
+            return self._call("exact_pow", args)
         if op in {*FUNCTIONS, *ROUNDINGS, *_LIBRARY, "pow", "fma", "copysign"} - {"sigmoid"}:
             return self._call(_LIBRARY.get(op, op) + "f" * (node.dtype == "float32"), args)
         if (simpler := vector_math.expand(node)) is None:
@@ -362,7 +370,12 @@ class ValueWriter:
         return [self.declare(self.type_of(node), f"{node.detail}({operands})")]
 
     def _intrinsic(self, node: Apply) -> str:
-        raise UnsupportedError(f"a GPU has no LLVM intrinsic {node.detail}")
+        if node.detail not in ("ctpop", "ctlz"):
+            raise UnsupportedError(f"a GPU has no LLVM intrinsic {node.detail}")
+        bits = 8 * itemsize(node.dtype)
+        word = f"uint64(uint{bits}({bare(self.value(node.args[0]))}))"
+        count = f"__popcll({word})" if node.detail == "ctpop" else f"__clzll({word}) - {64 - bits}"
+        return f"{self.type_of(node)}({count})"
 
     def _thread_index(self, node: Apply) -> str:
         return f"int({node.detail[0]})"
