@@ -101,6 +101,21 @@ def test_two_modules_share_a_graph_but_not_their_weights(builds):
     assert builds == [8, 8]
 
 
+@torch.no_grad()
+def test_a_change_to_a_strided_weight():
+    model, x = nn.Linear(4, 3), randn(2, 4)
+    model.bias = nn.Parameter(randn(3, 2)[:, 0])
+    fast = compiled(model)
+    fast(x)
+    model.bias.add_(1)
+    assert_close(fast(x), model(x))
+
+
+def test_a_mode_is_refused():
+    with pytest.raises(Exception, match="the relay backend has no modes"):
+        torch.compile(lambda x: x + 1, backend="relay", mode="max-autotune")(randn(2))
+
+
 def test_gradients_match_eager():
     model, x = small_model(), randn(2, 2, 4, 4)
     twin, inputs = copy.deepcopy(model), [x.clone().requires_grad_() for _ in range(2)]

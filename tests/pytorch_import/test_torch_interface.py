@@ -49,6 +49,37 @@ def test_custom_convert_map(route):
     assert_close(run(*X), arrays(X[0] * 2))
 
 
+def test_a_custom_converter_that_returns_nothing():
+    captured = capture("trace", nn.Tanh(), X)
+    with pytest.raises(InputError, match="must return Relay expressions, not NoneType"):
+        imported(captured, X, custom_convert_map={"aten::tanh": lambda inputs, types: None})
+
+
+def test_a_custom_operator_named_like_one_of_torchscript():
+    @torch.library.custom_op("mine::stack", mutates_args=())
+    def stack(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return a + b
+
+    captured = capture("trace", lambda x: stack(x, x), X)
+    converters = {"mine::stack": lambda inputs, types: inputs[0] + inputs[1]}
+    run = build(*imported(captured, X, custom_convert_map=converters))
+    assert_close(run(*X), arrays(X[0] * 2))
+
+
+@pytest.mark.parametrize("dtype", ["float64", torch.float64, np.float64])
+def test_spellings_of_an_element_type(dtype):
+    captured = capture("script", nn.Tanh(), X)
+    for arguments in ([[("x", ((2,), dtype))]], [[("x", (2,))], None, dtype]):
+        assert from_pytorch(captured, *arguments)[0]["main"].params[0].dtype == "float64"
+
+
+def test_a_sparse_weight_is_refused():
+    model = nn.Linear(4, 3)
+    model.weight = nn.Parameter(model.weight.to_sparse())
+    with pytest.raises(UnsupportedError, match="only dense tensors"):
+        imported(capture("script", model, X), X)
+
+
 @pytest.mark.parametrize("saved", [False, True])
 def test_dynamic_dimensions_keep_their_limits(saved, tmp_path):
     model, n = Wrapped(lambda a, b: torch.cat([a, a]) + b), Dim("n", min=3, max=9)
@@ -131,6 +162,7 @@ def test_training_mode_is_refused_where_it_matters(layer, route):
         ("trace", {"x": (2, 4)}, InputError, "must be a list"),
         ("trace", [("x", (2, 4)), ("y", (1,))], InputError, "has 1 inputs"),
         ("trace", [("x", 4)], InputError, "expected a shape"),
+        ("trace", [("x", (4, "float32"))], InputError, "does not describe"),
         ("trace", [("x", (2, 5))], ShapeError, "arguments that PyTorch accepts"),
         ("export", [("x", (3, 4))], ShapeError, "as it was exported"),
     ],

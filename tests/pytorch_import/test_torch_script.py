@@ -1,5 +1,6 @@
 """Scripted functions and modules: branches, loops, lists, and writes that views see."""
 
+import math
 from typing import Optional
 
 import numpy as np
@@ -147,6 +148,23 @@ def python_numbers(x: Tensor):
     return -n // 3, -n % 3, n / 2, f // 0.3, int(f * 10), max(n, 4), n * n, abs(f) ** 0.5
 
 
+def powers_and_logarithms(x: Tensor):
+    n = x.size(0)
+    return 2**-n, math.log(n + 0.5), math.log(n + 0.5, 2.0)
+
+
+def type_of_optional(x: Tensor):
+    y: Optional[Tensor] = None  # noqa: UP045
+    if x.sum() > 0:
+        y = x + 1
+    return y if isinstance(y, Tensor) else x
+
+
+def questions_to_tensors(x: Tensor):
+    assert x.is_contiguous(), "the strides of " + str(x.shape) + f" and {x.size(0)} rows"
+    return x.is_same_size(x + 1), x.is_same_size(x.t()), x.t().is_contiguous()
+
+
 def computed_arguments(x: Tensor):
     k = int((x[0] > 0).sum()) + 1
     return (
@@ -173,7 +191,8 @@ def decomposed(x: Tensor):
         *(branch_on_data, branch_on_size, early_return, write_in_branch, while_on_data),
         *(break_and_continue, long_loop, long_loop_over_list, nested_loops, growing_tensor),
         *(list_in_loop, filtered_list, index_from_data, optional_in_loop, containers),
-        *(python_numbers, computed_arguments, decomposed),
+        *(python_numbers, computed_arguments, decomposed, powers_and_logarithms),
+        *(type_of_optional, questions_to_tensors),
     ],
 )
 def test_scripted_function(function, dynamic):
@@ -254,6 +273,31 @@ def write_to_carried(x: Tensor):
     return torch.stack(rows)
 
 
+def write_after_copy(x: Tensor):
+    rows, y = [x], x.clone()
+    for _ in range(int(x.argmax())):
+        rows.append(y)
+    copy = list(rows)
+    y += 1
+    return torch.stack(copy)
+
+
+def get_by_data(x: Tensor):
+    return {0: 1.0}.get(int(x.argmax()), 2.0)
+
+
+def pop_by_data(x: Tensor):
+    return {0: 1.0}.pop(int(x.argmax()), 2.0)
+
+
+def text_from_data(x: Tensor):
+    return f"class {int(x.argmax())}" == "class 0"
+
+
+def stride_from_data(x: Tensor):
+    return x[:, : int(x.argmax())].contiguous().stride(0)
+
+
 def rank_from_data(x: Tensor):
     return x if x.sum() > 0 else x[0]
 
@@ -264,12 +308,25 @@ def rank_from_data(x: Tensor):
         (write_to_either, "share memory"),
         (write_after_append, "share memory"),
         (write_to_carried, "share memory"),
+        (write_after_copy, "share memory"),
+        (get_by_data, "a key must be known"),
+        (pop_by_data, "a key or a position must be known"),
+        (text_from_data, "a string that is compared"),
+        (stride_from_data, "layout in memory"),
         (rank_from_data, "only sizes can depend on data"),
     ],
 )
 def test_what_only_the_run_could_decide_is_refused(function, message):
     with pytest.raises(UnsupportedError, match=message):
         through("script", function, (randn(3, 4),))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_element_types_by_their_codes(dtype):
+    def cast_like(x: Tensor, other: Tensor):
+        return x.to(dtype), x.to(other.dtype)
+
+    assert_matches_eager("trace", cast_like, (torch.arange(3), torch.zeros(1, dtype=dtype)))
 
 
 class Gated(torch.nn.Module):

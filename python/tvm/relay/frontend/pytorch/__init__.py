@@ -37,6 +37,8 @@ def from_pytorch(
     if export_renamed_c_graph_path is not None:
         raise OpAttributeUnImplemented("export_renamed_c_graph_path is not supported")
     torch, custom = sys.modules.get("torch"), custom_convert_map or {}
+    if not isinstance(custom, Mapping):
+        raise InputError(f"custom_convert_map must be a dict, not a {type(custom).__name__}")
     if torch and isinstance(script_module, torch.export.ExportedProgram):
         from tvm.relay.frontend.pytorch.exported import import_exported
 

@@ -231,9 +231,14 @@ def _require_alone(positions: Iterable[int], inputs: Sequence[Any]) -> None:
 
 
 def compile_graph(
-    module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """The backend. Its `options` are "target" and "opt_level"."""
+    if mode is not None:
+        raise UnsupportedError(f'the relay backend has no modes; leave out mode="{mode}"')
     if unknown := set(options or ()) - {"target", "opt_level"}:
         raise UnsupportedError(f'the relay backend has no option "{min(unknown)}"')
     return CompiledGraph(module, examples, options or {}).__call__

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
@@ -73,6 +73,21 @@ OVERWRITTEN = Unknown(
     "it reads a value after a write to another, and whether the two share memory is only known at "
     "run time; copy the one that is written"
 )
+
+
+class Message(str):
+    """Text with a stand-in for a value that only the run knows. It is good only for showing."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise UnsupportedError("a string that is compared must be known at compile time")
+
+    __eq__ = __ne__ = __hash__ = __contains__ = _refuse
+
+    def __add__(self, other: str) -> Message:
+        return Message(f"{self}{other}")
+
+    def __radd__(self, other: str) -> Message:
+        return Message(f"{other}{self}")
 
 
 class Cell:

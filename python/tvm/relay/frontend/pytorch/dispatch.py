@@ -13,14 +13,14 @@ from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tvm.error import OpNotImplemented, ShapeError, TVMError, UnsupportedError
+from tvm.error import InputError, OpNotImplemented, ShapeError, TVMError, UnsupportedError
 from tvm.ir.base import Span
 from tvm.ir.type import Any as AnySize
 from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, TupleWrapper, Var, spanning
 from tvm.relay.frontend.pytorch import context
 from tvm.relay.frontend.pytorch.aten import quantization
-from tvm.relay.frontend.pytorch.context import Scope, refined, setting, usable
+from tvm.relay.frontend.pytorch.context import Scope, Unknown, refined, setting, usable
 from tvm.relay.frontend.pytorch.decomposition import (
     QUERIES,
     Recorder,
@@ -130,7 +130,7 @@ class Dispatcher:
                     reason = str(error).removeprefix(f"{span}, ")
         except TVMError:
             raise
-        except (RuntimeError, ValueError, IndexError, TypeError, ArithmeticError) as error:
+        except (RuntimeError, ValueError, LookupError, TypeError, ArithmeticError) as error:
             raise ShapeError("arguments that PyTorch accepts", _summary(error), place()) from error
         what = span.origin if reason == span.origin else f"{span.origin}: {reason}"
         self.refusals.setdefault(what, {})[place()] = None
@@ -256,7 +256,7 @@ class Dispatcher:
         schema = op._schema
         mapped(usable, (args, kwargs))
         if schema.name in QUERIES:
-            return self.simulate(op, args, kwargs) if example is None else example
+            return self._query(op, args, kwargs) if example is None else example
         if schema.name in self.custom:
             return self._call_custom(op, args, kwargs, example)
         if any(each.quantization for each in leaves(args, Tensor)) and not schema.is_mutable:
@@ -270,6 +270,15 @@ class Dispatcher:
         if result is NotImplemented:
             result = self.with_example(self._decompose(op, args, kwargs), example)
         return result
+
+    def _query(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Without examples, a tensor counts as contiguous only if it surely is."""
+        if (answer := self.simulate(op, args, kwargs)) is not None:
+            return answer
+        if op._schema.name.endswith("is_contiguous"):
+            formats = {*args[1:], *kwargs.values()}
+            return args[0].place.is_contiguous and formats <= {torch.contiguous_format}
+        return Unknown(f"{op._schema.name} needs a tensor whose layout in memory is known")
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if is_random(op):
@@ -306,9 +315,16 @@ class Dispatcher:
         inputs = mapped(lambda x: x.expr if isinstance(x, Number) else x, plain)
         kinds = [x.dtype if isinstance(x, Expr) else type(x).__name__ for x in inputs]
         result = self.custom[op._schema.name](inputs, kinds)
+        if result is None and not op._schema.returns and not op._schema.is_mutable:
+            return None
         if isinstance(result, Expr) and not isinstance(result.checked_type, TensorType):
             result = TupleWrapper(result, len(result.checked_type.fields))
         result = list(result) if isinstance(result, TupleWrapper) else result
+        if wrong := [type(x).__name__ for x in leaves(result) if not isinstance(x, Expr)]:
+            raise InputError(
+                f"the custom converter of {op._schema.name} must return Relay expressions, "
+                f"not {wrong[0]}"
+            )
         tensors = mapped(lambda x: Tensor(Storage(refined(x))), result)
         if op._schema.is_mutable and isinstance(tensors, Tensor):
             return self._write(args[0], tensors)

@@ -82,7 +82,7 @@ def _places(tensors: Iterable[torch.Tensor]) -> list[int]:
 
 
 def _have_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    bits = (x.detach().reshape(-1).view(torch.uint8) for x in (a, b))
+    bits = (x.detach().resolve_neg().unsqueeze(-1).view(torch.uint8) for x in (a, b))
     return bool(a.device == b.device and torch.equal(*bits))
 
 

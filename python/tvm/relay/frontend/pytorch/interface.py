@@ -20,9 +20,10 @@ from tvm.relay.frontend.pytorch.containers import Chain, Dict, List, Maybe
 from tvm.relay.frontend.pytorch.context import usable
 from tvm.relay.frontend.pytorch.dispatch import Dispatcher
 from tvm.relay.frontend.pytorch.numbers import Number, as_expr
-from tvm.relay.frontend.pytorch.operands import as_array, element_type
+from tvm.relay.frontend.pytorch.operands import as_array, element_type, require_dense
 from tvm.relay.frontend.pytorch.tensors import Tensor
 from tvm.relay.transform.shapes import DynamicToStatic
+from tvm.runtime.dtype import dtype_name
 from tvm.runtime.ndarray import NDArray, array
 
 STATEFUL = (
@@ -34,12 +35,24 @@ def _is_size(value: Any) -> bool:
     return value is None or isinstance(value, int | np.integer | types.Any)
 
 
+def type_name(dtype: Any) -> str:
+    """Of an element type as PyTorch, NumPy or Relay spells it."""
+    is_named = isinstance(dtype, str | torch.dtype)
+    return dtype_name(str(dtype).removeprefix("torch.") if is_named else dtype)
+
+
+def has_type(info: Sequence[Any]) -> bool:
+    """Whether `info` is `(shapes, dtype)`."""
+    is_pair = len(info) == 2 and isinstance(info[0], Sequence)
+    return is_pair and isinstance(info[1], str | type | np.dtype | torch.dtype)
+
+
 def described_type(info: Any, dtype: str) -> TensorType | None:
     """The type for `shape` or `(shape, dtype)`. None if `info` describes several tensors."""
     if not isinstance(info, Sequence) or isinstance(info, str):
         raise InputError(f"expected a shape or (shape, dtype) in input_infos, not {info!r}")
-    if len(info) == 2 and isinstance(info[1], str | np.dtype | torch.dtype):
-        info, dtype = info[0], str(info[1]).removeprefix("torch.")
+    if has_type(info):
+        info, dtype = info[0], type_name(info[1])
     if not all(map(_is_size, info)):
         return None
     shape = [types.Any() if isinstance(n, types.Any | None) or n == -1 else int(n) for n in info]
@@ -74,6 +87,7 @@ class Interface:
 
     def weight(self, name: str, real: torch.Tensor) -> Tensor:
         """Integers and lone numbers may decide shapes or branches, so they become constants."""
+        require_dense(real)
         key = real.data_ptr() or id(real), real.shape, real.stride(), real.dtype
         if key not in self._state:
             var = None

@@ -23,7 +23,7 @@ from tvm.relay.frontend.pytorch.containers import (
     common_type,
     element_of,
 )
-from tvm.relay.frontend.pytorch.context import Cell, Unknown
+from tvm.relay.frontend.pytorch.context import Cell, Message, Unknown
 from tvm.relay.frontend.pytorch.numbers import Number, as_expr
 from tvm.relay.frontend.pytorch.operands import filled
 from tvm.relay.frontend.pytorch.tensors import Storage, Tensor
@@ -66,7 +66,7 @@ def is_same(a: Any, b: Any) -> bool:
         return list(a) == list(b) and all(map(is_same, a.values(), b.values()))
     if isinstance(a, Fresh | Maybe) and type(a) is type(b):
         return is_same(*(attrs.astuple(each, recurse=False)[:2] for each in (a, b)))
-    return a is b or (type(a) is type(b) and bool(a == b))
+    return a is b or (type(a) is type(b) and not isinstance(a, Message) and bool(a == b))
 
 
 def held(cell: Cell, content: Any) -> Any:

@@ -45,10 +45,14 @@ def default_float() -> str:
     return element_type(torch.get_default_dtype())
 
 
-def as_array(tensor: torch.Tensor) -> np.ndarray:
-    """The same memory, or a copy of a GPU's. NumPy takes the narrow floats only as bits."""
+def require_dense(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnsupportedError("only dense tensors that have data are supported")
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """The same memory, or a copy of a GPU's. NumPy takes the narrow floats only as bits."""
+    require_dense(tensor)
     dtype, tensor = element_type(tensor.dtype), tensor.detach().cpu().resolve_neg()
     if dtype not in NARROW:
         return np.from_dlpack(tensor)

@@ -32,20 +32,28 @@ from tvm.relay.frontend.pytorch.decomposition import (
     in_dispatcher,
 )
 from tvm.relay.frontend.pytorch.dispatch import Dispatcher
-from tvm.relay.frontend.pytorch.interface import STATEFUL, Interface, checked_infos, described_type
+from tvm.relay.frontend.pytorch.interface import (
+    STATEFUL,
+    Interface,
+    checked_infos,
+    described_type,
+    has_type,
+    type_name,
+)
 from tvm.relay.frontend.pytorch.merging import UNDEFINED, is_same
 from tvm.relay.frontend.pytorch.numbers import (
     Number,
     apply,
     check,
+    choose,
     converted,
     fixed,
     kind_of,
     number,
 )
-from tvm.relay.frontend.pytorch.operands import element_type
+from tvm.relay.frontend.pytorch.operands import HOST, element_type
 from tvm.relay.frontend.pytorch.registry import find_converter
-from tvm.relay.frontend.pytorch.script_builtins import BUILTINS, DTYPES, QUESTIONS, plain
+from tvm.relay.frontend.pytorch.script_builtins import BUILTINS, QUESTIONS, plain, type_by_code
 from tvm.relay.frontend.pytorch.tensors import Storage, Tensor, leaves, mapped
 from tvm.relay.semantics import blaming
 from tvm.runtime.ndarray import NDArray
@@ -56,7 +64,7 @@ MEMORY_FORMATS = (
     *(torch.channels_last, torch.channels_last_3d),
 )
 ENUMERATIONS: dict[str, Callable[[int], Any]] = {
-    "ScalarType": DTYPES.__getitem__,
+    "ScalarType": type_by_code,
     "MemoryFormat": MEMORY_FORMATS.__getitem__,
     "Layout": lambda code: torch.sparse_coo if code else torch.strided,
 }
@@ -80,7 +88,7 @@ def _argument(declared: Any, value: Any) -> Any:
     if isinstance(value, int) and (decode := ENUMERATIONS.get(kind.kind().removesuffix("Type"))):
         return decode(value)
     if isinstance(value, torch.device):
-        return script_builtins.CPU
+        return HOST
     return value.source if isinstance(value, Object) else plain(value)
 
 
@@ -151,8 +159,8 @@ class _Interpreter:
             inner = kind.getValueType()
             return Dict({k: self.input(f"{name}.{k}", x, inner, dtype) for k, x in info.items()})
         if kind.kind() in ("ListType", "TupleType") and isinstance(info, list | tuple):
-            if len(info) == 2 and isinstance(info[1], str):
-                info, dtype = info
+            if has_type(info):
+                info, dtype = info[0], type_name(info[1])
             is_list = kind.kind() == "ListType"
             kinds = [kind.getElementType()] * len(info) if is_list else kind.elements()
             if len(kinds) == len(info):
@@ -192,9 +200,8 @@ class _Interpreter:
 
     def _arguments(self, op: Any, args: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         given = [(a, _argument(a, x)) for a, x in zip(op._schema.arguments, args, strict=True)]
-        return [x for a, x in given if not a.kwarg_only], {
-            a.name: x for a, x in given if a.kwarg_only
-        }
+        positional = [x for a, x in given if not a.kwarg_only]
+        return positional, {a.name: x for a, x in given if a.kwarg_only}
 
     def _example(self, node: Any, args: Sequence[Any]) -> Any:
         op = _overload(node.schema())
@@ -205,7 +212,8 @@ class _Interpreter:
 
     def _convert(self, node: Any, args: Sequence[Any]) -> Any:
         kind = node.kind()
-        if method := getattr(self, f"_on_{kind.partition('::')[2]}", None):
+        namespace, _, name = kind.partition("::")
+        if namespace in ("prim", "aten") and (method := getattr(self, f"_on_{name}", None)):
             if (result := method(node, *args)) is not NotImplemented:
                 return result
         args, is_custom = list(map(usable, args)), kind in self.dispatcher.custom
@@ -318,8 +326,13 @@ class _Interpreter:
     def _on_ConstantChunk(self, node: Any, x: Tensor) -> Any:
         return self._call(node, torch.ops.aten.chunk.default, [x, node.i("chunks"), node.i("dim")])
 
-    def _on_isinstance(self, node: Any, value: Any) -> bool:
-        return any(_is_instance(usable(value), kind) for kind in node.tys("types"))
+    def _on_isinstance(self, node: Any, value: Any) -> Any:
+        def answer(each: Any) -> bool:
+            return any(_is_instance(usable(each), kind) for kind in node.tys("types"))
+
+        if isinstance(value, Maybe):
+            return choose(value.is_present, answer(value.value), answer(None))
+        return answer(value)
 
     def _on_RaiseException(self, node: Any, message: Any, *_: Any) -> None:
         raise ShapeError("inputs that the model accepts", f"its error: {message}", _place(node))
@@ -362,11 +375,10 @@ class _Interpreter:
 
     def list_unsupported(self, graph: Any) -> None:
         """Those that conversion did not reach, because it had to stop at another."""
+        handled = {*BUILTINS, *QUESTIONS, *self.dispatcher.custom}
         for node in graph.nodes():  # Those in branches may never be needed.
             kind, op = node.kind(), _overload(node.schema())
-            if kind in (*BUILTINS, *QUESTIONS, *self.dispatcher.custom) or kind.startswith(
-                "prim::"
-            ):
+            if kind in handled or kind.startswith("prim::"):
                 continue
             if op and in_dispatcher(op) and op._schema.is_mutable:
                 op = functional_variant(op) or op
@@ -410,7 +422,7 @@ def import_script(
         inputs: list[Any] = [Object(script._c, "")] if is_module else []
         for param, (name, info) in zip(params, checked_infos(infos, count), strict=False):
             with blaming(f'input "{name}"'):
-                inputs.append(interpreter.input(name, info, param.type(), default_dtype))
+                inputs.append(interpreter.input(name, info, param.type(), type_name(default_dtype)))
         inputs += [interpreter.imported(each.default_value, each.name) for each in declared[count:]]
         try:
             results = interpreter.run(graph, inputs)

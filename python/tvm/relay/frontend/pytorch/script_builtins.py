@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeVar
 
 import torch
 
-from tvm.error import ShapeError
+from tvm.error import ShapeError, UnsupportedError
 from tvm.ir.scalar import is_float
 from tvm.relay.frontend.pytorch import control
 from tvm.relay.frontend.pytorch.aten.creation import is_nonzero
 from tvm.relay.frontend.pytorch.aten.elementwise import COMPARISONS
 from tvm.relay.frontend.pytorch.aten.shape import unbind
 from tvm.relay.frontend.pytorch.containers import Chain, Dict, List, Maybe
+from tvm.relay.frontend.pytorch.context import Message
 from tvm.relay.frontend.pytorch.numbers import (
     Number,
     apply,
@@ -29,6 +30,7 @@ from tvm.relay.frontend.pytorch.numbers import (
     number,
 )
 from tvm.relay.frontend.pytorch.operands import (
+    HOST,
     chosen_type,
     count,
     default_float,
@@ -43,16 +45,23 @@ from tvm.relay.frontend.pytorch.tensors import Storage, Tensor, leaves
 F = TypeVar("F", bound=Callable[..., Any])
 BUILTINS: dict[str, Callable[..., Any]] = {}
 QUESTIONS: dict[str, Callable[..., Any]] = {}  # These come before the dispatcher's own.
-CPU = torch.device("cpu")
 # TorchScript numbers the element types.
 DTYPES = {
     **{0: torch.uint8, 1: torch.int8, 2: torch.int16, 3: torch.int32, 4: torch.int64},
     **{5: torch.float16, 6: torch.float32, 7: torch.float64, 8: torch.complex32},
     **{9: torch.complex64, 10: torch.complex128, 11: torch.bool, 12: torch.qint8},
     **{13: torch.quint8, 14: torch.qint32, 15: torch.bfloat16},
-    **{23: torch.float8_e5m2, 24: torch.float8_e4m3fn},
+    **{23: torch.float8_e5m2, 24: torch.float8_e4m3fn, 25: torch.float8_e5m2fnuz},
+    **{26: torch.float8_e4m3fnuz, 27: torch.uint16, 28: torch.uint32, 29: torch.uint64},
+    **{44: torch.float8_e8m0fnu},
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def type_by_code(code: int) -> torch.dtype:
+    if code not in DTYPES:
+        raise UnsupportedError(f"the element type with the code {code} is not supported")
+    return DTYPES[code]
 
 
 def builtin(*names: str, table: dict[str, Any] = BUILTINS) -> Callable[[F], F]:
@@ -79,11 +88,16 @@ def _dtype(x: Tensor) -> int:
     return CODES[torch_type("q" * bool(x.quantization) + name)]
 
 
+@question("is_same_size")
+def _is_same_size(a: Tensor, b: Tensor) -> Any:
+    return _equal(_size(a), _size(b))
+
+
 question("dim")(lambda x: x.expr.ndim)
 question("numel", "sym_numel")(lambda x: count(x.expr))
 question("is_floating_point")(lambda x: is_float(x.expr.dtype) and not x.quantization)
 question("prim::is_quantized")(lambda x: bool(x.quantization))
-question("prim::device")(lambda x: CPU)
+question("prim::device")(lambda x: HOST)
 question("prim::layout")(lambda x: 0)
 question("prim::is_cpu")(lambda x: True)
 question("prim::data", "cpu", "cuda", "requires_grad_", "detach_")(lambda x, *_: x)
@@ -112,7 +126,7 @@ def _as_tensor(value: Any) -> Tensor:
 
 @builtin("tensor", "as_tensor")
 def _tensor(data: Any, dtype: int | None, *_: Any) -> Tensor:
-    wanted, shape, level = DTYPES.get(dtype), [], data  # type: ignore[arg-type]
+    wanted, shape, level = None if dtype is None else type_by_code(dtype), [], data
     if isinstance(data, Tensor):
         expr = as_expr(data.expr, chosen_type(wanted, data.expr.dtype))
         return data if expr is data.expr else Tensor(Storage(expr))
@@ -156,12 +170,23 @@ for _name, _operator in {
     **{"sub": "subtract", "div": "divide", "floordiv": "floor_divide", "remainder": "floor_mod"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__xor__": "bitwise_xor"},
     **{"__lshift__": "left_shift", "__rshift__": "right_shift", "__not__": "logical_not"},
-    **{"prim::abs": "abs", "round": "nearbyint", "floor": "floor", "ceil": "ceil", "pow": "power"},
-    **{name: name for name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "isnan", "isinf")},
+    **{"prim::abs": "abs", "round": "nearbyint", "floor": "floor", "ceil": "ceil"},
+    **{name: name for name in ("sqrt", "exp", "sin", "cos", "tanh", "isnan", "isinf")},
 }.items():
     builtin(_name)(partial(_arithmetic, _operator))
 builtin("neg")(operator.neg)
 builtin("__derive_index")(lambda index, start, step: start + index * step)
+
+
+@builtin("pow")
+def _power(base: Any, exponent: Any) -> Any:
+    """Even two integers give a float."""
+    return apply("power", converted(base, "float64"), exponent)
+
+
+@builtin("log")
+def _logarithm(value: Any, base: Any = None) -> Any:
+    return apply("log", value) if base is None else apply("log", value) / apply("log", base)
 
 
 @builtin("__range_length")
@@ -176,7 +201,7 @@ def _equal(a: Any, b: Any) -> Any:
         first, second = a.items(), b.items()
         return reduce(operator.and_, map(_equal, first, second), len(first) == len(second))
     if isinstance(a, Tensor):
-        return NotImplemented
+        raise UnsupportedError("comparing lists of tensors is not supported")
     return apply("equal", a, b) if _is_number(a) and _is_number(b) else a == b
 
 
@@ -218,13 +243,17 @@ def _unwrapped(value: Any) -> Any:
 # Strings, which only messages are likely to need
 
 
-builtin("str")(lambda value: str(plain(value)) if not isinstance(value, Tensor) else "a tensor")
+@builtin("str")
+def _text(value: Any) -> str:
+    text = "a tensor" if isinstance(value, Tensor) else str(value := plain(value))
+    return Message(text) if leaves(value, Tensor | Number | Maybe | Message) else text
 
 
 @builtin("format")
 def _format(template: str, *values: Any) -> str:
-    texts = (BUILTINS["aten::str"](value) for value in values)
-    return re.sub(r"\{\}", lambda _: next(texts, ""), template)
+    first, *pieces = template.split("{}")
+    texts = itertools.chain(map(_text, values), itertools.repeat(""))
+    return reduce(operator.add, (next(texts) + piece for piece in pieces), first)
 
 
 # Lists and dicts
@@ -310,8 +339,8 @@ def _as_in_python(method: str, container: Any, *args: Any) -> Any:
     if not isinstance(container, List | Dict):
         return NotImplemented
     content: Any = list(container.items()) if isinstance(container, List) else dict(container.get())
-    given = (each.get() if method == "update" else each for each in args)
-    result = getattr(content, method)(*given)
+    given = [each.get() if method == "update" else each for each in args]
+    result = getattr(content, method)(*fixed(given[:1], "a key or a position"), *given[1:])
     container.write(tuple(content) if isinstance(container, List) else content)
     return result
 
@@ -319,14 +348,23 @@ def _as_in_python(method: str, container: Any, *args: Any) -> Any:
 for _name in ("insert", "pop", "clear", "reverse", "update", "setdefault"):
     builtin(_name)(partial(_as_in_python, _name))
 builtin("Delete")(partial(_as_in_python, "pop"))
-builtin("list", "copy")(
-    lambda x: type(x)(x.get()) if isinstance(x, List | Dict) else NotImplemented
-)
 builtin("keys")(lambda mapping: List(tuple(mapping.get())))
 builtin("values")(lambda mapping: List(tuple(mapping.get().values())))
 builtin("items")(lambda mapping: List(tuple(mapping.get().items())))
-builtin("get")(lambda mapping, key, default=None: mapping.get().get(key, default))
 builtin("dict")(lambda x=None: Dict(dict(x.get() if x else {})))
+
+
+@builtin("get")
+def _get(mapping: Dict, key: Any, default: Any = None) -> Any:
+    return mapping.get().get(fixed(key, "a key"), default)
+
+
+@builtin("list", "copy")
+def _copy(container: Any) -> Any:
+    if not isinstance(container, List):
+        return Dict(container.get()) if isinstance(container, Dict) else NotImplemented
+    (copy := List(container.get())).hold(container.members)
+    return copy
 
 
 @builtin("slice", "prim::TupleSlice")

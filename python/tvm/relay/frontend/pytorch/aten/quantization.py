@@ -90,7 +90,7 @@ def _result(real: Expr, source: Tensor, scale: Operand, zero: Operand) -> Tensor
 
 
 def constant(tensor: torch.Tensor) -> Tensor:
-    integers, dtype = Constant(as_array(tensor.int_repr())), INTEGERS[tensor.dtype]
+    integers, dtype = Constant(as_array(tensor.int_repr())), _integers(tensor.dtype)
     if tensor.qscheme() == torch.per_tensor_affine:
         return _from_integers(integers, _per_tensor(tensor.q_scale(), tensor.q_zero_point(), dtype))
     shape = [-1, *[1] * (tensor.ndim - 1 - tensor.q_per_channel_axis())]
