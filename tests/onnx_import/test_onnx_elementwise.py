@@ -60,6 +60,7 @@ ROWS = {
     "pow-floats": node("Pow", floats(3, 7), np.array([0, 1, 2, 3, -1, 0.5, -1.5], "f")),
     "pow-square": node("Pow", VALUES, 2.0),
     "pow-integer-exponent": node("Pow", floats(9), ints(9, low=-2, high=4)),
+    "pow-wider-exponent": node("Pow", np.float16([-1, 1.001]), np.array([2049, 3001])),
     "pow-integers": node("Pow", ints(9), ints(9, low=0, high=5)),
     "pow-integer-base": node("Pow", ints(9, low=1), 1.5),
     "sum-three": node("Sum", floats(2, 3), floats(3), floats()),

@@ -56,6 +56,8 @@ REFUSALS = {
         "as many elements as in shape": node("Reshape", X, [4, 2]),
         "sizes of -1 or more": node("Reshape", X, [-2]),
         "parts that add up to 3": node("Split", X, [1, 1], axis=1, outputs=2),
+        "a size for each of 2 outputs": node("Split", X, [1, 1, 1], axis=1, outputs=2),
+        "num_outputs=2": node("Split", X, axis=1, num_outputs=3, outputs=2),
         "an index within a size of 2": node("Gather", weight(2), 2),
         "4 scales": node("Resize", IMAGE, None, [2.0, 2.0]),
         "scales above zero": node("Resize", IMAGE, None, [1.0, 1.0, 0.0, 2.0]),
@@ -92,6 +94,7 @@ REFUSALS = {
     ModelError: {
         "missing a required": node("Concat", X, X),
         "go together": node("Attention", *[IMAGE] * 3, None, IMAGE, opset=23),
+        "no attribute 'reshape'": node("ConstantOfShape", [2], value=1.0),
         "too many": node("Relu", X, X),
         "the input a is missing": node("MatMul", None, X),
         'needs "nowhere"': node("Relu", "nowhere"),
@@ -125,6 +128,11 @@ def test_a_refusal_names_the_node_and_the_reason(
         ({"shape": {"image": (2, 3)}}, InputError, 'unknown input "image"; the inputs are: "x0"'),
         ({"dtype": {"image": "int8"}}, InputError, 'unknown input "image"'),
         ({"shape": {"x0": (6,)}}, ShapeError, r'input "x0"\s+expected: 2 axes\s+got: +shape \[6\]'),
+        ({"shape": (2, 3)}, InputError, "shape must be a dict"),
+        ({"shape": {"x0": 6}}, InputError, "must be a list of sizes"),
+        ({"shape": {"x0": ("batch", 3)}}, InputError, "must be a list of sizes"),
+        ({"shape": {"x0": X}}, InputError, "must be a list of sizes"),
+        ({"opset": "13"}, InputError, "opset must be an integer"),
         ({"dtype": "float8"}, UnsupportedError, "float8"),
         ({"opset": 999}, UnsupportedError, "opset 999 is newer"),
     ],
@@ -132,6 +140,13 @@ def test_a_refusal_names_the_node_and_the_reason(
 def test_a_wrong_argument(options: dict, error: type[Exception], pattern: str) -> None:
     with pytest.raises(error, match=pattern):
         from_onnx(node("Relu", X).build()[0], **options)
+
+
+def test_what_is_neither_a_model_nor_a_path() -> None:
+    model, _ = node("Relu", X).build()
+    for wrong in (model.graph, model.SerializeToString()):
+        with pytest.raises(ModelError, match="ModelProto or a path"):
+            from_onnx(wrong)
 
 
 def test_an_input_without_a_rank_needs_a_shape() -> None:

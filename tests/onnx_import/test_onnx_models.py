@@ -131,6 +131,28 @@ def test_unfrozen_weights_are_parameters_but_sizes_stay_constant(bound: bool) ->
     assert_close(module.get_output(0).numpy(), *onnxruntime_results(model, g.feed))
 
 
+def test_axes_that_a_branch_uses_stay_constants() -> None:
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        test (bool c, float[2] x) => (y) <int64[1] axes = {0}> {
+            y = If(c) <
+                then_branch = a () => (p) { p = Unsqueeze(x, axes) },
+                else_branch = b () => (q) { q = Unsqueeze(x, axes) }
+            >
+        }""")
+    mod, params = relay.frontend.from_onnx(model, freeze_params=False)
+    assert (params, mod["main"].body.checked_type.shape) == ({}, (1, 2))
+
+
+def test_a_part_of_a_split_without_a_name() -> None:
+    g, x = Graph(13), floats(4)
+    first, _ = g.results("Split", 2, x)
+    g.proto.node[0].output[1] = ""
+    module = load(*relay.frontend.from_onnx(g.model(first)))
+    module.run(**g.feed)
+    assert_close(module.get_output(0).numpy(), np.split(x, 2)[0])
+
+
 @pytest.mark.parametrize("make", [residual_cnn, encoder])
 def test_unfrozen_model(make) -> None:
     model, feeds = make(False)
@@ -145,6 +167,7 @@ def test_unfrozen_model(make) -> None:
         ({"shape": {"x0": (-1, 3)}}, "Tensor[(?, 3), float32]"),
         ({"shape": {"x0": (relay.Any(), None)}}, "Tensor[(?, ?), float32]"),
         ({"dtype": "float64"}, "Tensor[(?, ?), float64]"),
+        ({"dtype": np.float16}, "Tensor[(?, ?), float16]"),
         ({"dtype": {"x0": "int32"}}, "Tensor[(?, ?), int32]"),
     ],
 )

@@ -48,6 +48,12 @@ def test_dropout_keeps_the_mean(training: bool) -> None:
     np.testing.assert_allclose(y, x * kept / (0.8 if training else 1), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("opset", "dtype"), [(7, "float32"), (10, "bool")])
+def test_the_mask_of_dropout_became_boolean(opset: int, dtype: str) -> None:
+    _, kept = results(*node("Dropout", floats(3), outputs=2, opset=opset).build())
+    np.testing.assert_array_equal(kept, np.ones(3, dtype), strict=True)
+
+
 @pytest.mark.parametrize("seed", [{}, {"seed": 7.0}], ids=["unseeded", "seeded"])
 def test_each_node_and_run_draws_anew_and_a_seed_repeats_the_series(seed) -> None:
     g = Graph()

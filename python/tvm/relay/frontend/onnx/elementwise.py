@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm.ir.scalar import is_float
 from tvm.relay import op
-from tvm.relay.expr import Expr, const
+from tvm.relay.expr import Constant, Expr, const
 from tvm.relay.frontend import definitions
 from tvm.relay.frontend.onnx.operands import (
     like,
@@ -17,6 +17,7 @@ from tvm.relay.frontend.onnx.operands import (
     widened,
 )
 from tvm.relay.frontend.onnx.registry import MICROSOFT, converter
+from tvm.topi.checks import accumulator
 
 FLOAT32_MAX = float(np.finfo("float32").max)
 _SAME_NAME = (
@@ -62,10 +63,21 @@ def reciprocal(x: Expr) -> Expr:
     return like(1, x) / x
 
 
+def _is_exact(value: Expr, dtype: str) -> bool:
+    """Whether a cast to `dtype` is known to lose nothing."""
+    if not isinstance(value, Constant):
+        return value.dtype == dtype
+    with np.errstate(all="ignore"):
+        return bool((value.array.astype(dtype).astype(value.dtype) == value.array).all())
+
+
 @converter("Pow")
 def power(x: Expr, y: Expr) -> Expr:
     if is_float(y.dtype) and not is_float(x.dtype):
         return op.power(x.astype("float64"), y.astype("float64")).astype(x.dtype)
+    if accumulator(x.dtype) != x.dtype and not _is_exact(y, x.dtype):  # 2049 is even in float16.
+        wide = widened(x)
+        return op.power(wide, y.astype(wide.dtype)).astype(x.dtype)
     return op.power(x, y.astype(x.dtype))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,13 +26,21 @@ from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var, spanning
 from tvm.relay.frontend.onnx.control import Subgraph
 from tvm.relay.frontend.onnx.functions import defining_schema, expanded
-from tvm.relay.frontend.onnx.loading import all_nodes, attribute_value, in_order, initializers, load
+from tvm.relay.frontend.onnx.loading import (
+    all_nodes,
+    attribute_value,
+    in_order,
+    initializers,
+    load,
+    subgraphs,
+)
 from tvm.relay.frontend.onnx.operands import element_type
 from tvm.relay.frontend.onnx.registry import find_converter, operator_name
 from tvm.relay.frontend.onnx.sequences import TAKE_OPTIONALS, declared_type
 from tvm.relay.semantics import blaming
 from tvm.relay.sequences import AnyRank, present
 from tvm.relay.transform.shapes import DynamicToStatic, ShapeAnalysis
+from tvm.runtime.dtype import dtype_name
 from tvm.runtime.ndarray import NDArray
 
 
@@ -65,6 +73,18 @@ def _input_type(
     return TensorType(sizes, dtype)
 
 
+def _checked_shapes(shapes: Any) -> Mapping[str, Sequence[Any]]:
+    if not isinstance(shapes, Mapping):
+        raise InputError(f'shape must be a dict such as {{"x": (1, 3)}}, not {shapes!r}')
+    for name, shape in shapes.items():
+        is_list = isinstance(shape, Collection)
+        if shape is not None and (not is_list or any(isinstance(n, Collection) for n in shape)):
+            raise InputError(
+                f'the shape of "{name}" must be a list of sizes, with -1 for an unknown one'
+            )
+    return shapes
+
+
 def _require_converters(nodes: Sequence[onnx.NodeProto], opset: int) -> None:
     missing = {
         operator_name(node)
@@ -83,11 +103,19 @@ def _static_names(nodes: Sequence[onnx.NodeProto], opset: int) -> set[str]:
     for node in reversed(nodes):
         if convert := find_converter(operator_name(node), opset):
             names.update(node.input[n] for n in convert.static_inputs if n < len(node.input))
-        if node.op_type not in ("Shape", "Size") and not names.isdisjoint(
-            filter(None, node.output)
-        ):
+        for graph in subgraphs(node):
+            names |= _static_names(in_order(graph.node), opset)
+        is_needed = not names.isdisjoint(filter(None, node.output))
+        if is_needed and node.op_type not in ("Shape", "Size"):
             names.update(node.input)
     return names
+
+
+def _output_count(node: onnx.NodeProto) -> int:
+    """Up to the last that has a name. A part of a split takes its share even without one."""
+    if node.op_type == "Split":
+        return len(node.output)
+    return max((position + 1 for position, name in enumerate(node.output) if name), default=0)
 
 
 class _GraphConverter:
@@ -129,9 +157,7 @@ class _GraphConverter:
         inputs = [self.value(name, span) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        outputs = max(
-            (position + 1 for position, name in enumerate(node.output) if name), default=0
-        )
+        outputs = _output_count(node)
         convert = find_converter(operator_name(node), self.opset)
         try:
             with spanning(span), blaming(str(span)):
@@ -149,7 +175,7 @@ class _GraphConverter:
                 for name, result in zip(node.output, results, strict=False):
                     if name:
                         self.values[name] = self._refined(result)
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
             if isinstance(error, TVMError) and not isinstance(error, ModelError):
                 raise
             raise ModelError(f"{span} is not valid: {error}") from error
@@ -199,14 +225,14 @@ def from_onnx(
     _require_converters(graph.nodes, opset)
 
     inputs = {info.name: info for info in graph.inputs if info.name not in weights}
-    shapes, dtypes = shape or {}, dtype if isinstance(dtype, Mapping) else {}
+    shapes, dtypes = _checked_shapes(shape or {}), dtype if isinstance(dtype, Mapping) else {}
     for name in (*shapes, *dtypes):
         if name not in inputs and name not in weights:
             listed = ", ".join(f'"{each}"' for each in inputs)
             raise InputError(f'unknown input "{name}"; the inputs are: {listed}')
 
     converter, params = _GraphConverter(opset), []
-    float_type = dtype if isinstance(dtype, str) else None
+    float_type = None if not dtype or isinstance(dtype, Mapping) else dtype_name(dtype)
     for name, info in inputs.items():
         with blaming(f'input "{name}"'):
             of_tensor = partial(_input_type, info, shapes.get(name), dtypes.get(name), float_type)

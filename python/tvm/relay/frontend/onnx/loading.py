@@ -13,7 +13,7 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 
-from tvm.error import ModelError, UnsupportedError
+from tvm.error import InputError, ModelError, UnsupportedError
 from tvm.ir.base import dependency_order
 from tvm.relay.frontend.onnx.operands import element_type
 from tvm.relay.frontend.onnx.registry import STANDARD_DOMAINS
@@ -81,19 +81,22 @@ def attribute_value(attribute: onnx.AttributeProto) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.type == each.GRAPH]
+
+
 def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """Those in subgraphs too."""
     for node in nodes:
         yield node
-        for attribute in node.attribute:
-            if attribute.type == attribute.GRAPH:
-                yield from all_nodes(attribute.g.node)
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
 
 
 def _needs(node: onnx.NodeProto) -> Iterator[str]:
     """The names that a node reads, or that its subgraphs read from outside."""
     yield from node.input
-    for graph in (each.g for each in node.attribute if each.type == each.GRAPH):
+    for graph in subgraphs(node):
         own = {each.name for each in (*graph.input, *graph.initializer)}
         own.update(*(inner.output for inner in graph.node))
         yield from (name for inner in graph.node for name in _needs(inner) if name not in own)
@@ -153,9 +156,13 @@ def _inlined(model: onnx.ModelProto, weights: Sequence[str]) -> onnx.ModelProto:
 
 def load(source: onnx.ModelProto | str | os.PathLike[str], opset: int | None = None) -> Model:
     """A model that is passed in is left as it is."""
+    if not isinstance(opset, int | np.integer | None):
+        raise InputError(f"opset must be an integer, not {opset!r}")
     directory = None
     if isinstance(source, onnx.ModelProto):
         model = source
+    elif not isinstance(source, str | os.PathLike):
+        raise ModelError(f"expected an onnx.ModelProto or a path, not {type(source).__name__}")
     else:
         directory = os.path.dirname(os.path.abspath(source))
         try:

@@ -101,6 +101,11 @@ def multinomial(
 
 
 @converter("Dropout", since=7)
+def dropout_with_numeric_mask(x: Expr, *, ratio: float = 0.5) -> list[Expr]:
+    return [x, op.ones_like(x)]
+
+
+@converter("Dropout", since=10)  # The mask became boolean.
 def dropout_at_inference(x: Expr, *, ratio: float = 0.5) -> list[Expr]:
     return [x, op.ones_like(x).astype("bool")]
 

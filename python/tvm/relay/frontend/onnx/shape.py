@@ -184,6 +184,7 @@ def split_by_attribute(
 ) -> Sequence[Expr]:
     if split is None:
         return op.split(x, outputs, axis)
+    require(len(split) == outputs, "a size for each of {} outputs", outputs, got=split)
     if isinstance(size := x.shape[normalize_axis(axis, x.ndim)], int):
         require(sum(split) == size, "parts that add up to {}", size, got=split)
     return op.split(x, list(itertools.accumulate(split))[:-1], axis)
@@ -199,6 +200,7 @@ def split_by_input(
         return [op.split_part(x, split, axis, n) for n in range(outputs)]
     if not num_outputs:
         return op.split(x, outputs, axis)
+    require(num_outputs == outputs, "num_outputs={}", outputs, got=num_outputs)
     axis = normalize_axis(axis, x.ndim)
     length = (sizes_of(x, axis, axis + 1) + integers(num_outputs - 1)) / integers(num_outputs)
     cuts = [length * integers(n) for n in range(num_outputs + 1)]  # The last part is the short one.
