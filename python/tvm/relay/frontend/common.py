@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvm.error import ModelError
+from tvm.ir import type as types
 from tvm.ir.module import IRModule
 from tvm.ir.type import TensorType
 from tvm.relay.analysis import bind, free_vars, rewrite
@@ -38,6 +39,18 @@ def infer_shape(inputs: Expr | TupleWrapper, mod: IRModule | None = None) -> Any
     """A tensor's sizes. For anything else, its type."""
     kind = infer_type(inputs, mod).checked_type
     return kind.shape if isinstance(kind, TensorType) else kind
+
+
+def refined(expr: Expr, analysis: ShapeAnalysis) -> Expr:
+    """Give later converters the constants and fixed sizes that shape analysis can see."""
+    resolved = analysis.resolve(expr)
+    if isinstance(resolved, Constant):
+        return resolved
+    if isinstance(expr.checked_type, TensorType) and types.Any() in expr.shape:
+        pairs = zip(expr.shape, resolved.shape, strict=True)
+        sizes = [new if isinstance(new, int) else old for old, new in pairs]
+        expr.known_type = TensorType(sizes, expr.dtype)
+    return expr
 
 
 def _with_params(value: Expr | TupleWrapper, params: Mapping[str, Any] | None) -> Function:

@@ -6,6 +6,7 @@ import math
 
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
+from tvm.topi.checks import normalize_axis
 
 
 def matmul(a: Expr, b: Expr) -> Expr:
@@ -17,6 +18,13 @@ def matmul(a: Expr, b: Expr) -> Expr:
     if a.ndim == 1:
         return op.squeeze(matmul(op.expand_dims(a, 0), b), [-2])
     return op.nn.batch_matmul(a, b, transpose_b=False)
+
+
+def moved(x: Expr, source: int, destination: int) -> Expr:
+    """As NumPy's `moveaxis`."""
+    order = list(range(x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
+    return x if order == sorted(order) else op.transpose(x, order)
 
 
 def gelu(x: Expr, is_approximate: bool) -> Expr:

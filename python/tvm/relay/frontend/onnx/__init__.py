@@ -4,7 +4,6 @@ from tvm.relay.frontend.onnx import (
     attention,
     casts,
     control,
-    einsum,
     elementwise,
     indexing,
     layers,

@@ -12,13 +12,13 @@ from tvm.ir.guards import require
 from tvm.ir.type import Type
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, If, Tuple, TupleWrapper, const
+from tvm.relay.frontend.definitions import moved
 from tvm.relay.frontend.onnx.operands import integers, scalar, sizes_of
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.loops import repeat
 from tvm.relay.op.control import provided
 from tvm.relay.sequences import coerced, common_type
 from tvm.relay.unification import Unifier, widened
-from tvm.topi.checks import normalize_axis
 
 
 @attrs.frozen
@@ -100,12 +100,6 @@ def loop(
     trips = None if count is None else as_scalar(count)
     starts = const(True) if condition is None else as_scalar(condition)
     return repeat(trip, initial, trips, starts, body.captured)
-
-
-def moved(data: Expr, source: int, destination: int) -> Expr:
-    order = [axis for axis in range(data.ndim) if axis != normalize_axis(source, data.ndim)]
-    order.insert(normalize_axis(destination, data.ndim), source % data.ndim)
-    return data if order == sorted(order) else op.transpose(data, order)
 
 
 def _scan(

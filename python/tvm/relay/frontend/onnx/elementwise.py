@@ -10,31 +10,14 @@ from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, const
 from tvm.relay.frontend import definitions
-from tvm.relay.frontend.onnx.operands import (
-    like,
-    require_supported,
-    scalar,
-    widened,
-)
+from tvm.relay.frontend.onnx.operands import like, require_supported, scalar, widened
 from tvm.relay.frontend.onnx.registry import MICROSOFT, converter
 from tvm.topi.checks import accumulator
 
 FLOAT32_MAX = float(np.finfo("float32").max)
 _SAME_NAME = (
-    *(
-        "Abs",
-        "Ceil",
-        "Erf",
-        "Exp",
-        "Expm1",
-        "Log1p",
-        "Floor",
-        "IsNaN",
-        "Log",
-        "Sigmoid",
-        "Sign",
-        "Sqrt",
-    ),
+    *("Abs", "Ceil", "Floor", "IsNaN", "Sign", "Sqrt"),
+    *("Erf", "Exp", "Expm1", "Log", "Log1p", "Sigmoid"),
     *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"),
     *("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
 )

@@ -11,19 +11,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tvm.error import (
-    InputError,
-    ModelError,
-    OpNotImplemented,
-    ShapeError,
-    TVMError,
-)
+from tvm.error import InputError, ModelError, OpNotImplemented, ShapeError, TVMError
 from tvm.ir import type as types
 from tvm.ir.base import SourceName, Span
 from tvm.ir.module import IRModule
 from tvm.ir.scalar import is_float
 from tvm.ir.type import TensorType
 from tvm.relay.expr import Constant, Expr, Function, Tuple, Var, spanning
+from tvm.relay.frontend.common import refined
 from tvm.relay.frontend.onnx.control import Subgraph
 from tvm.relay.frontend.onnx.functions import defining_schema, expanded
 from tvm.relay.frontend.onnx.loading import (
@@ -174,7 +169,7 @@ class _GraphConverter:
                 results = convert(inputs, attributes, outputs, self.analysis)
                 for name, result in zip(node.output, results, strict=False):
                     if name:
-                        self.values[name] = self._refined(result)
+                        self.values[name] = refined(result, self.analysis)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             if isinstance(error, TVMError) and not isinstance(error, ModelError):
                 raise
@@ -191,19 +186,6 @@ class _GraphConverter:
         self.values.update(
             {name: inner.value(name, "its function") for name in node.output if name}
         )
-
-    def _refined(self, expr: Expr) -> Expr:
-        """Give later converters the constants and fixed sizes that shape analysis can see."""
-        resolved = self.analysis.resolve(expr)
-        if isinstance(resolved, Constant):
-            return resolved
-        if isinstance(expr.checked_type, TensorType) and types.Any() in expr.shape:
-            sizes = [
-                new if isinstance(new, int) else old
-                for old, new in zip(expr.shape, resolved.shape, strict=True)
-            ]
-            expr.known_type = TensorType(sizes, expr.dtype)
-        return expr
 
 
 def from_onnx(

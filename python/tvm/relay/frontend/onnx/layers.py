@@ -23,6 +23,7 @@ from tvm.relay.frontend.onnx.operands import (
 )
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.frontend.onnx.shape import flatten
+from tvm.relay.op.contraction import contracted
 from tvm.topi.checks import normalize_axis
 
 converter("MatMul")(matmul)
@@ -56,6 +57,11 @@ def grouped_matmul(
         return op.nn.grouped_matmul(x, weights, groups, bool(transB))
     y = op.nn.grouped_matmul(widened(x), widened(weights), groups, bool(transB))
     return (y + widened(op.take(bias, groups, 0, mode="raise"))).astype(x.dtype)
+
+
+@converter("Einsum")
+def einsum(*inputs: Expr, equation: str) -> Expr:
+    return contracted(inputs, equation)
 
 
 @converter("Det")

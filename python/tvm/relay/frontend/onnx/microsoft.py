@@ -7,34 +7,35 @@ from functools import partial, reduce
 from tvm.ir.guards import require
 from tvm.relay import op
 from tvm.relay.expr import Expr
+from tvm.relay.frontend.definitions import matmul
 from tvm.relay.frontend.onnx import elementwise, layers
 from tvm.relay.frontend.onnx.operands import like, scalar, sizes_of, widened
 from tvm.relay.frontend.onnx.registry import MICROSOFT, converter
 from tvm.topi.checks import require_rank
 
-_vendor = partial(converter, domain=MICROSOFT)
+microsoft = partial(converter, domain=MICROSOFT)
 
 
 def _total(*terms: Expr | None) -> Expr:
     return reduce(op.add, (widened(term) for term in terms if term is not None))
 
 
-@_vendor("BiasGelu")
+@microsoft("BiasGelu")
 def bias_gelu(x: Expr, bias: Expr) -> Expr:
     return elementwise.gelu(x + bias)
 
 
-@_vendor("FastGelu")
+@microsoft("FastGelu")
 def fast_gelu(x: Expr, bias: Expr | None = None) -> Expr:
     return elementwise.gelu(x if bias is None else x + bias, approximate="tanh")
 
 
-@_vendor("QuickGelu")
+@microsoft("QuickGelu")
 def quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
     return elementwise.swish(x, alpha=alpha)
 
 
-@_vendor("BiasSplitGelu")
+@microsoft("BiasSplitGelu")
 def bias_split_gelu(x: Expr, bias: Expr) -> Expr:
     left, right = op.split(x + bias, 2, -1)
     y: Expr = left * elementwise.gelu(right)
@@ -51,7 +52,7 @@ def _matrices(x: Expr, is_flipped: int, has_rows_first: int) -> Expr:
     return x if order == sorted(order) else op.transpose(x, order)
 
 
-@_vendor("FusedMatMul")
+@microsoft("FusedMatMul")
 def fused_matmul(
     a: Expr,
     b: Expr,
@@ -62,7 +63,7 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Expr:
-    y = layers.matmul(_matrices(a, transA, transBatchA), _matrices(b, transB, transBatchB))
+    y = matmul(_matrices(a, transA, transBatchA), _matrices(b, transB, transBatchB))
     return y * like(alpha, y)
 
 
@@ -72,7 +73,7 @@ def _layer_norm(total: Expr, gamma: Expr, beta: Expr | None, epsilon: float) -> 
     return y.astype(gamma.dtype)
 
 
-@_vendor("SkipLayerNormalization")
+@microsoft("SkipLayerNormalization")
 def skip_layer_norm(
     x: Expr,
     skip: Expr,
@@ -88,7 +89,7 @@ def skip_layer_norm(
     return [y, op.mean(total, -1, True), inverse, total.astype(x.dtype)]
 
 
-@_vendor("SkipSimplifiedLayerNormalization")
+@microsoft("SkipSimplifiedLayerNormalization")
 def skip_rms_norm(
     x: Expr, skip: Expr, gamma: Expr, bias: Expr | None = None, *, epsilon: float = 1e-12
 ) -> list[Expr]:
@@ -97,7 +98,7 @@ def skip_rms_norm(
     return [y, op.zeros_like(inverse), inverse, total.astype(x.dtype)]
 
 
-@_vendor("EmbedLayerNormalization")
+@microsoft("EmbedLayerNormalization")
 def embed_layer_norm(
     ids: Expr,
     segment_ids: Expr | None = None,

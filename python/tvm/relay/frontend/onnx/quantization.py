@@ -6,16 +6,15 @@ from tvm.error import DTypeError, ShapeError
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
+from tvm.relay.frontend.definitions import matmul
 from tvm.relay.frontend.onnx.casts import converted
-from tvm.relay.frontend.onnx.layers import matmul
-from tvm.relay.frontend.onnx.operands import element_type, fixed, like, scalar, sizes_of
+from tvm.relay.frontend.onnx.operands import element_type, like, scalar, sizes_of
 from tvm.relay.frontend.onnx.registry import MICROSOFT, converter
-from tvm.relay.frontend.onnx.window import Ints, _builder, _padded
+from tvm.relay.frontend.onnx.window import Ints, channels_first, kernel_window, with_padding
 from tvm.relay.qnn.linear import per_axis, quantize_linear, real_values, scaled
 from tvm.relay.qnn.products import integer_conv, integer_matmul
 from tvm.relay.transform.shapes import ShapeAnalysis
 from tvm.topi.checks import normalize_axis, replaced, require_rank
-from tvm.topi.window import make_window
 
 
 def or_zero(zero: Expr | None, dtype: str) -> Expr:
@@ -171,11 +170,10 @@ def conv_integer(
     strides: Ints = None,
     analysis: ShapeAnalysis,
 ) -> Expr:
-    _builder("conv{}d", x)
+    channels_first(x)  # Refuses other ranks.
     zeros = scalar(or_zero(x_zero, x.dtype)), or_zero(w_zero, w.dtype)
-    sizes = kernel_shape or [fixed(size, "the kernel") for size in w.shape[2:]]
-    window = make_window(sizes, strides or 1, dilations or 1, 0)
-    x, padding = _padded(x, window, auto_pad, pads, zeros[0], analysis)
+    sizes, window = kernel_window(w, kernel_shape, strides, dilations)
+    x, padding = with_padding(x, window, auto_pad, pads, zeros[0], analysis)
     return integer_conv(x, w, *zeros, strides or 1, padding, dilations or 1, group, None, sizes)
 
 

@@ -14,14 +14,9 @@ from tvm.ir.type import TensorType, Type, scalar_type
 from tvm.relay import op, sequences
 from tvm.relay.command import Action, Command
 from tvm.relay.expr import Constant, Expr, Tuple, const
-from tvm.relay.frontend.onnx.control import Subgraph, as_scalar, fields_of, moved
-from tvm.relay.frontend.onnx.operands import (
-    Static,
-    element_type,
-    integers,
-    sizes_of,
-    vector,
-)
+from tvm.relay.frontend.definitions import moved
+from tvm.relay.frontend.onnx.control import Subgraph, as_scalar, fields_of
+from tvm.relay.frontend.onnx.operands import Static, element_type, integers, sizes_of, vector
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.loops import repeat
 from tvm.relay.op.control import provided, provided_between

@@ -62,7 +62,7 @@ def _split_padding(totals: Expr, auto_pad: str) -> Expr:
     return op.concatenate([befores, totals - befores], 0)
 
 
-def _padded(
+def with_padding(
     x: Expr,
     window: Sequence[WindowAxis],
     auto_pad: str,
@@ -84,6 +84,14 @@ def _padded(
     return op.nn.pad(x, widths, fill), [0] * 2 * len(window)
 
 
+def kernel_window(
+    w: Expr, kernel_shape: Ints, strides: Ints, dilations: Ints
+) -> tuple[Sequence[int], Sequence[WindowAxis]]:
+    """The sizes of a convolution's kernel, and its window before any padding."""
+    sizes = kernel_shape or [fixed(size, "the kernel") for size in w.shape[2:]]
+    return sizes, make_window(sizes, strides or 1, dilations or 1, 0)
+
+
 @converter("Conv")
 def conv(
     x: Expr,
@@ -99,9 +107,8 @@ def conv(
     analysis: ShapeAnalysis,
 ) -> Expr:
     build = _builder("conv{}d", x)
-    sizes = kernel_shape or [fixed(size, "the kernel") for size in w.shape[2:]]
-    window = make_window(sizes, strides or 1, dilations or 1, 0)
-    x, padding = _padded(x, window, auto_pad, pads, like(0, x), analysis)
+    sizes, window = kernel_window(w, kernel_shape, strides, dilations)
+    x, padding = with_padding(x, window, auto_pad, pads, like(0, x), analysis)
     channels = w.shape[0] if isinstance(w.shape[0], int) else None
     y = build(x, w, strides or 1, padding, dilations or 1, group, channels, sizes)
     return y if b is None else op.nn.bias_add(y, b)
@@ -124,8 +131,7 @@ def conv_transpose(
     analysis: ShapeAnalysis,
 ) -> Expr:
     build = _builder("conv{}d_transpose", x)
-    sizes = kernel_shape or [fixed(size, "the kernel") for size in w.shape[2:]]
-    window = make_window(sizes, strides or 1, dilations or 1, 0)
+    sizes, window = kernel_window(w, kernel_shape, strides, dilations)
     extra = output_padding or [0] * len(sizes)
     if _is_same(auto_pad) or output_shape:
         # How far the natural output exceeds size * stride, or else the shape that is asked for.
@@ -158,7 +164,7 @@ class _Pool:
 
     def padded(self, x: Expr, fill: Expr | None) -> tuple[Expr, Sequence[int]]:
         window = make_window(self.sizes, self.strides, self.dilations, 0)
-        return _padded(x, window, self.auto_pad, self.pads, fill, self.analysis)
+        return with_padding(x, window, self.auto_pad, self.pads, fill, self.analysis)
 
     def apply(self, build: Callable[..., Expr], x: Expr, padding: Sequence[int]) -> Expr:
         geometry = self.sizes, self.strides, self.dilations, padding

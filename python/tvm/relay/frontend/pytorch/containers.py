@@ -15,9 +15,9 @@ from tvm.relay import op, prelude
 from tvm.relay.adt import Clause, Match, PatternConstructor, PatternVar
 from tvm.relay.command import Action, Command
 from tvm.relay.expr import Expr, Function, If, Let, Var
+from tvm.relay.frontend.definitions import moved
 from tvm.relay.frontend.pytorch.context import Cell
 from tvm.relay.frontend.pytorch.numbers import Number, Size, as_expr, check, choose, number
-from tvm.relay.frontend.pytorch.operands import moved
 from tvm.relay.frontend.pytorch.tensors import Storage, Tensor
 from tvm.relay.prelude import Cons, Nil
 from tvm.relay.unification import widened

@@ -12,7 +12,8 @@ import attrs
 
 from tvm.error import UnsupportedError
 from tvm.ir import type as types
-from tvm.relay.expr import Constant, Expr, Let, Var
+from tvm.relay.expr import Expr, Let, Var
+from tvm.relay.frontend import common
 from tvm.relay.transform.shapes import ShapeAnalysis
 
 _serials = itertools.count()
@@ -123,12 +124,4 @@ class Cell:
 
 def refined(expr: Expr) -> Expr:
     """`expr`, with the fixed sizes that shape analysis can see in its type."""
-    if types.Any() not in expr.shape:
-        return expr
-    resolved = analysis.get().resolve(expr)
-    if isinstance(resolved, Constant):
-        return resolved
-    pairs = zip(expr.shape, resolved.shape, strict=True)
-    sizes = [new if isinstance(new, int) else old for old, new in pairs]
-    expr.known_type = types.TensorType(sizes, expr.dtype)
-    return expr
+    return common.refined(expr, analysis.get()) if types.Any() in expr.shape else expr

@@ -16,13 +16,7 @@ from tvm.error import UnsupportedError
 from tvm.ir.type import TensorType, scalar_type
 from tvm.relay import prelude
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.pytorch.containers import (
-    Chain,
-    List,
-    Maybe,
-    common_type,
-    element_of,
-)
+from tvm.relay.frontend.pytorch.containers import Chain, List, Maybe, common_type, element_of
 from tvm.relay.frontend.pytorch.context import Cell, Message, Unknown
 from tvm.relay.frontend.pytorch.numbers import Number, as_expr
 from tvm.relay.frontend.pytorch.operands import filled

@@ -158,11 +158,5 @@ def along(values: Expr, axis: int, rank: int) -> Expr:
     return op.expand_dims(values, 1, rank - 1 - axis) if axis < rank - 1 else values
 
 
-def moved(x: Expr, source: int, destination: int) -> Expr:
-    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
-    order.insert(destination % x.ndim, source % x.ndim)
-    return x if order == sorted(order) else op.transpose(x, order)
-
-
 def sliced(x: Expr, axis: int, start: Size, stop: Size, step: Size = 1) -> Expr:
     return refined(op.strided_slice(x, vector([start]), vector([stop]), vector([step]), [axis]))

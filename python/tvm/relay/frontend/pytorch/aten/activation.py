@@ -11,9 +11,7 @@ from tvm.relay import op
 from tvm.relay.expr import Expr
 from tvm.relay.frontend import definitions
 from tvm.relay.frontend.pytorch.aten.elementwise import arithmetic
-from tvm.relay.frontend.pytorch.numbers import (
-    as_expr,
-)
+from tvm.relay.frontend.pytorch.numbers import as_expr
 from tvm.relay.frontend.pytorch.operands import (
     along,
     chosen_type,
@@ -24,9 +22,7 @@ from tvm.relay.frontend.pytorch.operands import (
     widened,
 )
 from tvm.relay.frontend.pytorch.registry import converter
-from tvm.relay.frontend.pytorch.tensors import (
-    keeps_order,
-)
+from tvm.relay.frontend.pytorch.tensors import keeps_order
 
 TRAINING = "the model is in training mode, which changes its meaning; call eval() first"
 

@@ -11,10 +11,7 @@ import torch
 from tvm.ir.scalar import is_float, itemsize
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr
-from tvm.relay.frontend.pytorch.numbers import (
-    Scalar,
-    as_expr,
-)
+from tvm.relay.frontend.pytorch.numbers import Scalar, as_expr
 from tvm.relay.frontend.pytorch.operands import (
     Operand,
     chosen_type,

@@ -16,13 +16,7 @@ from tvm.relay import op
 from tvm.relay.expr import Expr
 from tvm.relay.frontend.pytorch.aten.shape import permute
 from tvm.relay.frontend.pytorch.context import refined
-from tvm.relay.frontend.pytorch.numbers import (
-    Size,
-    apply,
-    as_expr,
-    check,
-    number,
-)
+from tvm.relay.frontend.pytorch.numbers import Size, apply, as_expr, check, number
 from tvm.relay.frontend.pytorch.operands import (
     Operand,
     along,

@@ -12,19 +12,14 @@ import numpy as np
 from tvm.error import UnsupportedError
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.definitions import matmul
+from tvm.relay.frontend.definitions import matmul, moved
 from tvm.relay.frontend.pytorch.aten.activation import TRAINING
 from tvm.relay.frontend.pytorch.context import refined
-from tvm.relay.frontend.pytorch.numbers import (
-    Scalar,
-    Size,
-    apply,
-)
+from tvm.relay.frontend.pytorch.numbers import Scalar, Size, apply
 from tvm.relay.frontend.pytorch.operands import (
     filled,
     flat,
     like,
-    moved,
     positions,
     reshaped,
     size,

@@ -19,29 +19,13 @@ from tvm.ir.intrinsics import max_value, min_value
 from tvm.ir.scalar import is_float
 from tvm.relay import op, qnn
 from tvm.relay.expr import Constant, Expr, const
+from tvm.relay.frontend.definitions import matmul
 from tvm.relay.frontend.pytorch.aten import activation, layers, window
 from tvm.relay.frontend.pytorch.context import refined
-from tvm.relay.frontend.pytorch.numbers import (
-    as_expr,
-    fixed,
-    number,
-)
-from tvm.relay.frontend.pytorch.operands import (
-    Operand,
-    along,
-    as_array,
-    axis_of,
-    flat,
-)
+from tvm.relay.frontend.pytorch.numbers import as_expr, fixed, number
+from tvm.relay.frontend.pytorch.operands import Operand, along, as_array, axis_of, flat
 from tvm.relay.frontend.pytorch.registry import converter
-from tvm.relay.frontend.pytorch.tensors import (
-    Quantization,
-    Storage,
-    Tensor,
-    View,
-    leaves,
-    mapped,
-)
+from tvm.relay.frontend.pytorch.tensors import Quantization, Storage, Tensor, View, leaves, mapped
 from tvm.relay.qnn.linear import per_axis, quantize_linear, real_values
 
 on_tensors = partial(converter, takes_tensors=True)
@@ -234,7 +218,7 @@ DEFINITIONS: dict[str, Callable[..., Expr]] = {
     **{f"batch_norm{rank}": _plain(_batch_norm) for rank in ("", "1d", "2d", "3d")},
     "add": _sum,
     "mul": _plain(op.multiply),
-    "matmul": _plain(layers.matmul),
+    "matmul": _plain(matmul),
     "cat": _concatenate,
     "softmax": _plain(op.nn.softmax),
     "sigmoid": _plain(op.sigmoid),

@@ -10,6 +10,7 @@ import attrs
 from tvm.error import UnsupportedError
 from tvm.relay import op
 from tvm.relay.expr import Expr
+from tvm.relay.frontend.definitions import moved
 from tvm.relay.frontend.pytorch.aten.activation import TRAINING
 from tvm.relay.frontend.pytorch.aten.shape import concatenate, select
 from tvm.relay.frontend.pytorch.context import refined
@@ -17,7 +18,6 @@ from tvm.relay.frontend.pytorch.operands import (
     filled,
     flat,
     like,
-    moved,
     reshaped,
     size,
     sizes,

@@ -10,12 +10,7 @@ from tvm.error import ShapeError
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.pytorch.numbers import (
-    apply,
-    as_expr,
-    check,
-    fixed,
-)
+from tvm.relay.frontend.pytorch.numbers import apply, as_expr, check, fixed
 from tvm.relay.frontend.pytorch.operands import (
     DType,
     along,

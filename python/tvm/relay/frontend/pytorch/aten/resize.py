@@ -11,6 +11,7 @@ from tvm.ir.guards import require
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr
+from tvm.relay.frontend.definitions import moved
 from tvm.relay.frontend.pytorch.aten.window import adaptive_average_pool
 from tvm.relay.frontend.pytorch.context import refined
 from tvm.relay.frontend.pytorch.numbers import (
@@ -23,13 +24,7 @@ from tvm.relay.frontend.pytorch.numbers import (
     converted,
     fixed,
 )
-from tvm.relay.frontend.pytorch.operands import (
-    moved,
-    positions,
-    size,
-    sizes,
-    vector,
-)
+from tvm.relay.frontend.pytorch.operands import positions, size, sizes, vector
 from tvm.relay.frontend.pytorch.registry import converter
 from tvm.topi.window import per_axis, spatial_letters
 

@@ -10,22 +10,16 @@ from tvm.error import ShapeError
 from tvm.ir.scalar import is_float
 from tvm.relay import op
 from tvm.relay.expr import Expr
+from tvm.relay.frontend.definitions import moved
 from tvm.relay.frontend.pytorch.aten.shape import select
 from tvm.relay.frontend.pytorch.context import refined
-from tvm.relay.frontend.pytorch.numbers import (
-    Size,
-    apply,
-    as_expr,
-    check,
-    number,
-)
+from tvm.relay.frontend.pytorch.numbers import Size, apply, as_expr, check, number
 from tvm.relay.frontend.pytorch.operands import (
     Operand,
     axis_of,
     expanded,
     filled,
     flat,
-    moved,
     positions,
     promoted,
     reshaped,

@@ -16,6 +16,7 @@ from tvm.ir.guards import require
 from tvm.ir.scalar import itemsize
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr
+from tvm.relay.frontend.definitions import moved
 from tvm.relay.frontend.pytorch.numbers import (
     Number,
     Scalar,
@@ -33,7 +34,6 @@ from tvm.relay.frontend.pytorch.operands import (
     expanded,
     flat,
     like,
-    moved,
     positions,
     promoted,
     reshaped,
@@ -43,11 +43,7 @@ from tvm.relay.frontend.pytorch.operands import (
     vector,
 )
 from tvm.relay.frontend.pytorch.registry import converter
-from tvm.relay.frontend.pytorch.tensors import (
-    Tensor,
-    View,
-    keeps_order,
-)
+from tvm.relay.frontend.pytorch.tensors import Tensor, View, keeps_order
 from tvm.topi.checks import normalize_axes, normalize_axis
 from tvm.topi.slicing import BEYOND_ANY_SIZE
 

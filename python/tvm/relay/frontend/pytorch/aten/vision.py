@@ -4,17 +4,8 @@ from __future__ import annotations
 
 from tvm.relay import op
 from tvm.relay.expr import Expr, const
-from tvm.relay.frontend.pytorch.numbers import (
-    Scalar,
-    as_expr,
-    number,
-)
-from tvm.relay.frontend.pytorch.operands import (
-    filled,
-    reshaped,
-    size,
-    sliced,
-)
+from tvm.relay.frontend.pytorch.numbers import Scalar, as_expr, number
+from tvm.relay.frontend.pytorch.operands import filled, reshaped, size, sliced
 from tvm.relay.frontend.pytorch.registry import converter
 from tvm.topi.slicing import BEYOND_ANY_SIZE
 

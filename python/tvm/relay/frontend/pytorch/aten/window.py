@@ -9,11 +9,7 @@ from typing import Any
 
 from tvm.relay import op
 from tvm.relay.expr import Expr
-from tvm.relay.frontend.pytorch.numbers import (
-    Size,
-    as_expr,
-    fixed,
-)
+from tvm.relay.frontend.pytorch.numbers import Size, as_expr, fixed
 from tvm.relay.frontend.pytorch.operands import (
     expanded,
     like,
@@ -25,9 +21,7 @@ from tvm.relay.frontend.pytorch.operands import (
     vector,
 )
 from tvm.relay.frontend.pytorch.registry import converter
-from tvm.relay.frontend.pytorch.tensors import (
-    mapped,
-)
+from tvm.relay.frontend.pytorch.tensors import mapped
 from tvm.topi.window import make_window, per_axis, spatial_letters
 
 Ints = Sequence[int]
