@@ -179,6 +179,11 @@ def computed_arguments(x: Tensor):
     )
 
 
+def rank_from_scaled_size(x: Tensor):
+    """As in torchvision's detectors, on an image of unknown size."""
+    return x if math.ceil(x.size(0) / 32) > 0 else x.flatten()
+
+
 def decomposed(x: Tensor):
     a, b = x.chunk(2, 1)
     return torch.einsum("ij,kj->ik", a, b), x.std(0), x.norm(2, 1), torch.logsumexp(x, 0)
@@ -192,7 +197,7 @@ def decomposed(x: Tensor):
         *(break_and_continue, long_loop, long_loop_over_list, nested_loops, growing_tensor),
         *(list_in_loop, filtered_list, index_from_data, optional_in_loop, containers),
         *(python_numbers, computed_arguments, decomposed, powers_and_logarithms),
-        *(type_of_optional, questions_to_tensors),
+        *(type_of_optional, questions_to_tensors, rank_from_scaled_size),
     ],
 )
 def test_scripted_function(function, dynamic):

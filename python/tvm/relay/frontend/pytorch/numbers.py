@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm.error import ShapeError, UnsupportedError
-from tvm.ir.scalar import Const, is_float, substitute
+from tvm.ir.scalar import is_float, substitute
 from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, Tuple
 from tvm.relay.frontend.pytorch import context
 from tvm.relay.op.control import provided
 from tvm.relay.semantics import attribute_value, elements
+from tvm.te.evaluate import NotEvaluable, evaluate
+from tvm.te.tensor import compute
 
 KINDS: dict[str, type] = {"bool": bool, "int64": int, "float64": float}
 
@@ -141,9 +143,16 @@ def usually(condition: Number) -> bool | None:
     if (known := elements(context.analysis.get().resolve(condition.expr))) is None:
         return None
     test = known.item()
-    samples = {substitute(test, dict.fromkeys(test.variables, n)) for n in (2, 3, 1 << 20)}
-    answer, *others = samples
-    return bool(answer.value) if isinstance(answer, Const) and not others else None
+
+    def holds_for(extent: int) -> bool:
+        sample = substitute(test, dict.fromkeys(test.variables, extent))
+        return bool(evaluate(compute((), lambda: sample), {}))
+
+    try:
+        answer, *others = set(map(holds_for, (2, 3, 1 << 20)))
+    except (NotEvaluable, ShapeError):
+        return None
+    return None if others else answer
 
 
 def fixed(value: Any, purpose: str) -> Any:
