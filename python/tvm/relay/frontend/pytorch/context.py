@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
 from tvm.error import UnsupportedError
 from tvm.ir import type as types
-from tvm.relay.expr import Constant, Expr, Let, Var
+from tvm.relay.expr import Expr, Let, Var
+from tvm.relay.frontend import common
 from tvm.relay.transform.shapes import ShapeAnalysis
 
 _serials = itertools.count()
@@ -75,6 +76,21 @@ OVERWRITTEN = Unknown(
 )
 
 
+class Message(str):
+    """Text with a stand-in for a value that only the run knows. It is good only for showing."""
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise UnsupportedError("a string that is compared must be known at compile time")
+
+    __eq__ = __ne__ = __hash__ = __contains__ = _refuse
+
+    def __add__(self, other: str) -> Message:
+        return Message(f"{self}{other}")
+
+    def __radd__(self, other: str) -> Message:
+        return Message(f"{other}{self}")
+
+
 class Cell:
     """Something that the program can change: a tensor's memory, a list, a dict or an attribute.
 
@@ -108,12 +124,4 @@ class Cell:
 
 def refined(expr: Expr) -> Expr:
     """`expr`, with the fixed sizes that shape analysis can see in its type."""
-    if types.Any() not in expr.shape:
-        return expr
-    resolved = analysis.get().resolve(expr)
-    if isinstance(resolved, Constant):
-        return resolved
-    pairs = zip(expr.shape, resolved.shape, strict=True)
-    sizes = [new if isinstance(new, int) else old for old, new in pairs]
-    expr.known_type = types.TensorType(sizes, expr.dtype)
-    return expr
+    return common.refined(expr, analysis.get()) if types.Any() in expr.shape else expr

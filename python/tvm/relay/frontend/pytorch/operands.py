@@ -45,10 +45,14 @@ def default_float() -> str:
     return element_type(torch.get_default_dtype())
 
 
-def as_array(tensor: torch.Tensor) -> np.ndarray:
-    """The same memory, or a copy of a GPU's. NumPy takes the narrow floats only as bits."""
+def require_dense(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnsupportedError("only dense tensors that have data are supported")
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """The same memory, or a copy of a GPU's. NumPy takes the narrow floats only as bits."""
+    require_dense(tensor)
     dtype, tensor = element_type(tensor.dtype), tensor.detach().cpu().resolve_neg()
     if dtype not in NARROW:
         return np.from_dlpack(tensor)
@@ -152,12 +156,6 @@ def positions(length: Size) -> Expr:
 def along(values: Expr, axis: int, rank: int) -> Expr:
     """A vector, shaped to broadcast along one axis."""
     return op.expand_dims(values, 1, rank - 1 - axis) if axis < rank - 1 else values
-
-
-def moved(x: Expr, source: int, destination: int) -> Expr:
-    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
-    order.insert(destination % x.ndim, source % x.ndim)
-    return x if order == sorted(order) else op.transpose(x, order)
 
 
 def sliced(x: Expr, axis: int, start: Size, stop: Size, step: Size = 1) -> Expr:
