@@ -92,6 +92,20 @@ def test_requantize(scale, dtype, rounding, compute_dtype):
     assert qnn.op.current_requantize_config().rounding == "UPWARD"
 
 
+@pytest.mark.parametrize("dtype", ["uint32", "int64"])
+def test_integers_that_int32_cannot_hold(dtype):
+    x = np.array([2**32 - 9, 2**31 + 515, 515, 0], dtype)
+    result = run(qnn.requantize, [x], 2.0**-10, 3, 1.0, 0, out_dtype="int32")
+    assert_equal(result, rescale(x.astype(int) - 3, 2.0**-10, 1.0), "int32")
+    assert_equal(run(qnn.dequantize, [x], 0.5, 3), (x.astype(int) - 3) / 2, "float32")
+
+
+def test_a_product_that_int32_cannot_hold():
+    x = np.int16([32767, -32768, 5])
+    result = run(qnn.mul, [x, x], 2.0**-9, -30000, 2.0**-9, -30000, 1.0, 0)
+    assert_equal(result, rescale((x.astype(int) + 30000) ** 2, 2.0**-18, 1.0), "int16")
+
+
 OPERANDS = pytest.mark.parametrize(
     ("types", "zero", "weight_zero"),
     [
@@ -99,6 +113,7 @@ OPERANDS = pytest.mark.parametrize(
         (("int8", "int8"), -7, ZEROS),
         (("uint8", "uint8"), 131, 128),
         (("int8", "uint8"), 5, 99),
+        (("int8", "int8"), 200, 0),
         (("int16", "int8"), 300, ZEROS),
     ],
     ids=str,
@@ -217,6 +232,13 @@ def test_functions_of_the_real_values(name):
         (lambda x, s, z: qnn.requantize(x, s, z, s, z, rounding="DOWN"), ShapeError, "UPWARD"),
         (lambda x, s, z: qnn.dense(x, x, z, z, s, s, units=9), ShapeError, "9 units"),
         (lambda x, s, z: qnn.dense(x.astype("float32"), x, z, z, s, s, 2), DTypeError, "integer"),
+        (lambda x, s, z: qnn.dense(x, x, s, s, z, z, 2), DTypeError, "integer"),
+        (lambda x, s, z: qnn.requantize(x, z, s, z, s), DTypeError, "floating-point"),
+        (
+            lambda x, s, z: qnn.dequantize(relay.expand_dims(x, 2), relay.const(SCALES), z),
+            ShapeError,
+            "one value for axis -1",
+        ),
     ],
 )
 def test_bad_arguments_are_named(build, error, message):

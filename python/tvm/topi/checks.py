@@ -18,11 +18,14 @@ Index = TypeVar("Index", int, Size)  # Some operators also take axes that are kn
 MAX_ELEMENTS = 1 << 46  # Beyond any machine, and far from overflow.
 
 
-class Ranked(Protocol):
+class TensorLike(Protocol):
     """A tensor, or a Relay expression."""
 
     @property
     def ndim(self) -> int: ...
+
+    @property
+    def dtype(self) -> str: ...
 
 
 def normalize_axis(axis: Index, rank: int) -> Index:
@@ -73,7 +76,7 @@ def checked_sizes(sizes: Size | Sequence[Size], noun: str = "sizes") -> list[Siz
     return [simplify(maximum(size, 0)) if is_from_data(size) else size for size in given]
 
 
-def require_rank(data: Ranked, rank: int) -> None:
+def require_rank(data: TensorLike, rank: int) -> None:
     require(data.ndim == rank, "{} axes", rank, got=data)
 
 
@@ -83,17 +86,17 @@ def require_shape(data: Tensor, shape: Sequence[Size]) -> None:
         require(size == wanted, "shape {}", shape, got=data)
 
 
-def require_same_dtype(*tensors: Tensor) -> None:
+def require_same_dtype(*tensors: TensorLike) -> None:
     if len({tensor.dtype for tensor in tensors}) > 1:
         raise DTypeError("one element type", " and ".join(tensor.dtype for tensor in tensors))
 
 
-def require_float(data: Tensor) -> None:
+def require_float(data: TensorLike) -> None:
     if not is_float(data.dtype):
         raise DTypeError("a floating-point type", data.dtype)
 
 
-def require_integer(data: Tensor) -> None:
+def require_integer(data: TensorLike) -> None:
     if "int" not in data.dtype:
         raise DTypeError("an integer type", data.dtype)
 

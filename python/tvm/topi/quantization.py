@@ -39,9 +39,14 @@ def quantize(data: Tensor, scale: Tensor, zero: Tensor, out_dtype: str, rounding
     return apply(element, data, scale, zero)
 
 
+def difference_type(dtype: str) -> str:
+    """The signed type that holds an integer of `dtype` less its zero point."""
+    return "int64" if dtype in ("uint32", "int64", "uint64") else "int32"
+
+
 def dequantize(data: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     require_float(scale)
-    exact = "float32" if is_float(data.dtype) else "int32"
+    exact = "float32" if is_float(data.dtype) else difference_type(data.dtype)
     wide = "float64" if scale.dtype == "float64" else "float32"
 
     def element(q: PrimExpr, step: PrimExpr, offset: PrimExpr) -> PrimExpr:

@@ -12,10 +12,11 @@ from typing import Any, TypeVar, cast
 import attrs
 import numpy as np
 
-from tvm.error import UnsupportedError
+from tvm.error import DTypeError, UnsupportedError
 from tvm.ir.base import Attrs
-from tvm.ir.type import Type
+from tvm.ir.type import TupleType, Type
 from tvm.relay.expr import Call, Constant, Expr, Tuple, TupleWrapper
+from tvm.relay.op.attributes import as_annotated
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -140,6 +141,7 @@ def operator(
     """Register an operator, and make its builder from the decorated function's signature.
 
     A parameter annotated `Expr` or `Sequence[Expr]` is an argument, and any other is an attribute.
+    An attribute that is annotated with numbers, or lists of them, is checked against that.
     If an attribute's annotation includes `| Expr`, an expression there selects the `dyn.*` form.
     `normalize` may tidy what the caller passed; `results` counts the fields of a tuple result.
     With no `compute`, the operator is composite: the decorated function's body defines it.
@@ -151,9 +153,8 @@ def operator(
         tensors = [
             name for name, kind in kinds.items() if kind.startswith(("Expr", "Sequence[Expr]"))
         ]
-        computed = [
-            name for name, kind in kinds.items() if "| Expr" in kind and name not in tensors
-        ]
+        others = {name: kind for name, kind in kinds.items() if name not in tensors}
+        computed = [name for name, kind in others.items() if "| Expr" in kind]
         defaults = {
             n: p.default
             for n, p in signature.parameters.items()
@@ -162,18 +163,16 @@ def operator(
         flags = {"is_reshape": is_reshape, "is_composite": compute is None, "is_pure": is_pure}
 
         def tidy(given: dict[str, Any]) -> dict[str, Any]:
+            for name in filter(given.__contains__, others):
+                given[name] = as_annotated(given[name], others[name], name, op.name)
             if normalize:
                 normalize(given)
-            return {
-                name: _as_annotated(value, kinds.get(name, ""), name)
-                for name, value in given.items()
-            }
+            return given
 
         def tidied(args: Sequence[Expr], given: dict[str, Any]) -> dict[str, Any]:
             everything = tidy(dict(zip(tensors, args, strict=True)) | given)
             return {name: everything[name] for name in given}
 
-        others = {name: kind for name, kind in kinds.items() if name not in tensors}
         flags |= {"num_inputs": len(tensors), "attribute_kinds": others, "tidied": tidied}  # type: ignore[dict-item]
         rule = compute or _by_name(declaration, tensors)
         op = register_op(Op(prefix + declaration.__name__, rule, pattern, defaults, **flags))  # type: ignore[arg-type]
@@ -211,20 +210,19 @@ def _as_written(annotation: Any) -> str:
     return re.sub(r"\w+\.(?=\w)", "", text)
 
 
-def _as_annotated(value: Any, kind: str, name: str) -> Any:
-    """As TVM stores them, a whole number may stand for a float, or for a list of axes or sizes."""
-    if not isinstance(value, int | np.integer):
-        return value
-    if kind.startswith("float"):
-        return float(value) if float(value) == int(value) else value
-    is_list = name in ("axis", "newshape") and kind.startswith(("Axes", "Sequence"))
-    return [value] if is_list else value
-
-
 def _argument(value: Expr | Sequence[Expr]) -> Expr:
     if isinstance(value, TupleWrapper):
         return value.astuple()
     return Tuple(value) if isinstance(value, Sequence) else value
+
+
+def fields_of(argument: Any) -> list[Expr]:
+    """The tensors in what a composite gets for a `Sequence[Expr]`, which is one tuple."""
+    if isinstance(argument, Tuple):
+        return list(argument.fields)
+    if not isinstance(kind := argument.checked_type, TupleType):
+        raise DTypeError("a tuple of tensors", str(kind))
+    return list(TupleWrapper(argument, len(kind.fields)))
 
 
 def numbers_as_constants(*names: str) -> Callable[[dict[str, Any]], None]:

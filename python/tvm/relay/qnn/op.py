@@ -7,21 +7,20 @@ int32 totals, whose scale is the product of their operands' scales.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tvm.error import ShapeError
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import max_value, min_value
 from tvm.relay import op
-from tvm.relay.expr import Expr, Tuple, TupleWrapper, const
-from tvm.relay.op.registry import operator
+from tvm.relay.expr import Expr, const
+from tvm.relay.op.registry import fields_of, operator
 from tvm.relay.qnn import products
 from tvm.relay.qnn.linear import per_axis, quantize_linear, real_values
 from tvm.relay.qnn.products import BYTES, centered
 from tvm.relay.qnn.rescaling import apply_config, rescaled, saturated
 from tvm.relay.qnn.rescaling import current_requantize_config as current_requantize_config
 from tvm.relay.qnn.rescaling import requantize_config as requantize_config
-from tvm.topi.checks import require_choice, require_rank
+from tvm.topi.checks import require_choice, require_float, require_integer, require_rank
 from tvm.topi.window import Sizes
 
 __all__ = [
@@ -33,8 +32,22 @@ __all__ = [
 ]
 
 
-def _along(data: Expr, axis: int, *parameters: Expr) -> list[Expr]:
-    return [per_axis(each, axis, data.ndim) for each in parameters]
+def _along(data: Expr, axis: int, scale: Expr, zero: Expr) -> list[Expr]:
+    """A scale and a zero point, shaped to broadcast along an axis of `data`."""
+    require_float(scale)
+    require_integer(zero)
+    parameters = [per_axis(each, axis, data.ndim) for each in (scale, zero)]
+    for each in parameters:
+        if each.ndim and data.shape[axis] == 1:  # It would be the data that broadcasts.
+            require(not isinstance(each.shape[0], int), "one value for axis {}", axis, got=each)
+    return parameters
+
+
+def _zero_points(data_zero: Expr, weight_zero: Expr, axis: int, rank: int) -> tuple[Expr, Expr]:
+    """One for the data, and those along an axis of the weights. Scales are easily put here."""
+    require_integer(data_zero)
+    require_integer(weight_zero)
+    return op.reshape(data_zero, []), per_axis(weight_zero, axis, rank)
 
 
 def _require_layout(weight: Expr, layout: str) -> None:
@@ -139,7 +152,7 @@ def conv2d(
         **{"channels": channels, "kernel_size": kernel_size, "kernel_layout": "OIHW"},
         **{"data_layout": data_layout, "out_layout": out_layout},
     }
-    zeros = op.reshape(input_zero_point, []), per_axis(kernel_zero_point, 0, 4)
+    zeros = _zero_points(input_zero_point, kernel_zero_point, 0, 4)
     return products.convolution(data, kernel, *zeros, attrs).astype(out_dtype)
 
 
@@ -166,9 +179,10 @@ def conv2d_transpose(
     """`nn.conv2d_transpose` of the operands less their zero points."""
     _require_layout(weight, kernel_layout)
     dtype = "int16" if data.dtype in BYTES and weight.dtype in BYTES else "int32"
+    zeros = _zero_points(input_zero_point, kernel_zero_point, kernel_layout.index("O"), 4)
     return op.nn.conv2d_transpose(
-        centered(data, op.reshape(input_zero_point, []), dtype),
-        centered(weight, per_axis(kernel_zero_point, kernel_layout.index("O"), 4), dtype),
+        centered(data, zeros[0], dtype),
+        centered(weight, zeros[1], dtype),
         *(strides, padding, dilation, groups, channels, kernel_size),
         *(data_layout, kernel_layout, out_layout, output_padding, out_dtype),
     )
@@ -190,7 +204,7 @@ def dense(
     require_rank(weight, 2)
     if isinstance(weight.shape[0], int) and units not in (None, weight.shape[0]):
         raise ShapeError(f"weights for {units} units", str(weight.checked_type))
-    zeros = op.reshape(input_zero_point, []), per_axis(kernel_zero_point, -1, 2)
+    zeros = _zero_points(input_zero_point, kernel_zero_point, -1, 2)
     return products.matrix_product(data, op.transpose(weight, [1, 0]), *zeros)
 
 
@@ -206,7 +220,7 @@ def batch_matmul(
 ) -> Expr:
     """x[..., M, K] times y[..., N, K], less their zero points."""
     require_choice("out_dtype", out_dtype, "int32")
-    zeros = op.reshape(x_zero_point, []), op.reshape(y_zero_point, [])
+    zeros = _zero_points(x_zero_point, op.reshape(y_zero_point, []), -1, y.ndim)
     return products.matrix_product(x, op.transpose(y, [*range(y.ndim - 2), -1, -2]), *zeros)
 
 
@@ -234,7 +248,8 @@ def _arithmetic(name: str, combine: Callable[..., Expr]) -> Callable[..., Expr]:
 
 
 def _product(left: Sequence[Expr], right: Sequence[Expr], scale: Expr) -> Expr:
-    total = centered(left[0], left[2], "int32") * centered(right[0], right[2], "int32")
+    dtype = "int32" if left[0].dtype in BYTES and right[0].dtype in BYTES else "int64"
+    total = centered(left[0], left[2], dtype) * centered(right[0], right[2], dtype)
     return rescaled(total, left[1] * right[1], const(0), scale)
 
 
@@ -249,11 +264,6 @@ subtract = _arithmetic("subtract", lambda a, b, scale: _term(a, scale) - _term(b
 mul = _arithmetic("mul", _product)
 
 
-def _fields(value: Any) -> Sequence[Expr]:
-    is_spelled_out = isinstance(value, Tuple)
-    return value.fields if is_spelled_out else TupleWrapper(value, len(value.checked_type.fields))
-
-
 @operator(prefix="qnn.")
 def concatenate(
     data: Sequence[Expr],
@@ -264,7 +274,7 @@ def concatenate(
     axis: int,
 ) -> Expr:
     """Join tensors, each brought to the scale and zero point of the result."""
-    columns = list(map(_fields, (data, input_scales, input_zero_points)))
+    columns = list(map(fields_of, (data, input_scales, input_zero_points)))
     if len(set(map(len, columns))) > 1:
         raise ShapeError("a scale and a zero point for each tensor", str(list(map(len, columns))))
     parts = [

@@ -11,12 +11,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from tvm.error import DTypeError
 from tvm.relay import op
 from tvm.relay.expr import Call, Constant, Expr, const
 from tvm.relay.op.registry import operator
 from tvm.relay.qnn.linear import per_axis
 from tvm.relay.transform.constants import fold
+from tvm.topi.checks import require_integer
 from tvm.topi.window import Sizes, both_sides, spatial_letters
 
 BYTES = ("int8", "uint8")
@@ -34,6 +34,12 @@ def _is_zero(value: Expr) -> bool:
     return isinstance(value, Constant) and not value.array.any()
 
 
+def _is_outside(zero: Expr, dtype: str) -> bool:
+    """Whether no number of `dtype` stands for 0, so that none can serve as padding."""
+    zero = folded(zero)
+    return isinstance(zero, Constant) and bool((zero.array != zero.array.astype(dtype)).any())
+
+
 def _as_type(data: Expr, zero: Expr, dtype: str) -> tuple[Expr, Expr]:
     """The same differences in the other type of byte. The zero point becomes int32."""
     zero = zero.astype("int32")
@@ -44,8 +50,7 @@ def _as_type(data: Expr, zero: Expr, dtype: str) -> tuple[Expr, Expr]:
 
 
 def centered(data: Expr, zero: Expr, dtype: str) -> Expr:
-    if "int" not in data.dtype:
-        raise DTypeError("an integer type", data.dtype)
+    require_integer(data)
     return data.astype(dtype) - zero.astype(dtype)
 
 
@@ -78,7 +83,8 @@ def convolution(
     """With the `attrs` of `nn.conv2d` or its like. `weight_zero` broadcasts to `weight`."""
     rank, layout = data.ndim - 2, attrs["data_layout"]
     build, attrs = getattr(op.nn, f"conv{rank}d"), {**attrs, "out_dtype": "int32"}
-    if data.dtype not in BYTES or weight.dtype not in BYTES:
+    sides, are_bytes = both_sides(attrs["padding"], rank), {data.dtype, weight.dtype} <= {*BYTES}
+    if not are_bytes or (any(sides) and _is_outside(data_zero, data.dtype)):
         operands = centered(data, data_zero, "int32"), centered(weight, weight_zero, "int32")
         return cast(Expr, build(*operands, **attrs))
     data, data_zero = _as_type(data, data_zero, "uint8")
@@ -87,7 +93,6 @@ def convolution(
         weight = folded(centered(weight, weight_zero, "int16"))
     if _is_zero(data_zero):
         return cast(Expr, build(data, weight, **attrs))
-    sides = both_sides(attrs["padding"], rank)
     if any(sides):
         widths = dict(
             zip(spatial_letters(rank), zip(sides, sides[rank:], strict=False), strict=True)

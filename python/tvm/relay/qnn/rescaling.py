@@ -13,6 +13,7 @@ from tvm.relay import op
 from tvm.relay.expr import Constant, Expr, const
 from tvm.relay.qnn.products import centered, folded
 from tvm.topi.checks import require_choice
+from tvm.topi.quantization import difference_type
 
 FRACTION_BITS = 31
 
@@ -61,6 +62,15 @@ def _fixed_point_product(values: Expr, ratio: np.ndarray, rounding: str) -> Expr
     return op.right_shift(product + Constant(np.int64(1) << shift - 1), Constant(shift))
 
 
+def _float_product(values: Expr, ratio: Expr, rounding: str) -> Expr:
+    """In the type of `ratio`."""
+    real = op.clip(values.astype(ratio.dtype) * ratio, -(2.0**40), 2.0**40)
+    nearest = op.round(real)
+    if rounding == "UPWARD":
+        nearest += op.equal(real - nearest, const(0.5, ratio.dtype)).astype(ratio.dtype)
+    return nearest.astype("int64")
+
+
 def rescaled(
     data: Expr,
     scale: Expr,
@@ -69,20 +79,24 @@ def rescaled(
     rounding: str = DEFAULT.rounding,
     compute_dtype: str = DEFAULT.compute_dtype,
 ) -> Expr:
-    """(data - zero) * scale / new_scale, as int64. Scales that are not constant use float64."""
+    """(data - zero) * scale / new_scale, as int64.
+
+    Fixed point needs constant scales and values that int32 holds. The rest uses float64.
+    """
     require_choice("rounding", rounding, "UPWARD", "TONEAREST")
     require_choice("compute_dtype", compute_dtype, "int64", "float32", "float64")
-    values = centered(data, zero, "int32")
+    values = centered(data, zero, difference_type(data.dtype))
     ratio = folded(scale.astype("float64") / new_scale.astype("float64"))
-    if compute_dtype == "int64" and isinstance(ratio, Constant):
-        if (abs(ratio.array) < 2.0 ** (FRACTION_BITS - 1)).all():
-            return _fixed_point_product(values, ratio.array, rounding)
     dtype = "float32" if compute_dtype == "float32" else "float64"
-    real = op.clip(values.astype(dtype) * ratio.astype(dtype), -(2.0**40), 2.0**40)
-    nearest = op.round(real)
-    if rounding == "UPWARD":
-        nearest += op.equal(real - nearest, const(0.5, dtype)).astype(dtype)
-    return nearest.astype("int64")
+    if compute_dtype != "int64" or not isinstance(ratio, Constant):
+        return _float_product(values, ratio.astype(dtype), rounding)
+    if not (abs(ratio.array) < 2.0 ** (FRACTION_BITS - 1)).all():
+        return _float_product(values, ratio, rounding)
+    result = _fixed_point_product(values, ratio.array, rounding)
+    if values.dtype == "int32":
+        return result
+    fits = op.equal(values.astype("int32").astype(values.dtype), values)
+    return op.where(fits, result, _float_product(values, ratio, rounding))
 
 
 def saturated(values: Expr, zero: Expr, dtype: str) -> Expr:
