@@ -39,6 +39,16 @@ COMPUTES = {
     "identity": (topi.identity, np.copy, X),
     "clip": (lambda x: topi.clip(x, -1, 0.5), lambda x: x.clip(-1, 0.5), X),
     "sum": (partial(topi.sum, axis=1), partial(np.sum, axis=1), X),
+    "numpy integers": (
+        lambda x: topi.sum(topi.split(x, np.int64(2))[1], np.int64(1)),
+        lambda x: x[3:].sum(1),
+        X,
+    ),
+    "packed resize": (
+        lambda x: topi.image.resize1d(x, None, [14], "NCW7c", "nearest_neighbor", "asymmetric"),
+        lambda x: x.repeat(2, 2),
+        IMAGE,
+    ),
     "max": (partial(topi.max, keepdims=True), partial(np.max, keepdims=True), X),
     "argmax": (partial(topi.argmax, axis=0), lambda x: np.int32(x.argmax(0)), X),
     "cumsum": (partial(topi.cumsum, axis=1), partial(np.cumsum, axis=1), X),
@@ -128,6 +138,18 @@ def test_a_result_has_the_loops_of_its_operator():
     s[conv].compute_at(s[y], y.op.axis[0])
     (result,) = call(tvm.build(s, [x, w, y]), [IMAGE, FILTERS], (y.shape, "float32"))
     np.testing.assert_allclose(result, convolved(IMAGE, FILTERS, 1, 1, 1).clip(0).sum((1, 2)), 1e-5)
+
+
+@pytest.mark.parametrize(("compute", "message"), [
+    (lambda x: topi.topk(x, ret_type="all"), "ret_type to be one of"),
+    (lambda x: topi.tensordot(x, x, ([0, 1], [0])), "as many axes"),
+    (lambda x: topi.nn.pad(x, [1] * 4, [1]), "1 axes"),
+    (lambda x: topi.nn.conv2d_nchw(x, x, 1, "same", 1), "SAME, VALID"),
+    (lambda x: topi.nn.conv2d(x, x, 1, 0, 1, "NCHW", "oihw"), "a layout with the axes OIHW"),
+])  # fmt: skip
+def test_a_bad_argument_is_named(compute, message):
+    with pytest.raises(ShapeError, match=message):
+        compute(te.placeholder(IMAGE.shape))
 
 
 def test_a_built_function_checks_the_conditions_on_sizes():

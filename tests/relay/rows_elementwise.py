@@ -68,6 +68,7 @@ ROWS = [
     row("argmin", _position(np.argmin), X, axis=0, keepdims=True),
     row("cumsum", np.cumsum, X),
     row("cumsum", np.cumsum, P, axis=0, dtype="int32"),
+    row("cumsum", lambda x, dtype: np.cumsum(x, dtype="float32"), A, dtype="float"),
     row("cumsum", np.cumsum, EMPTY, axis=1),
     row("cumprod", np.cumprod, X, axis=1),
 ]

@@ -8,6 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from operator_rows import Fixed, Value, floats, row
 
 X, PACKED, VOLUME = floats(2, 3, 5, 7), floats(1, 2, 5, 7, 4), floats(1, 2, 3, 4, 5)
+EDGES = np.uint8([[[0, 255, 255, 0]]])
 IMAGES = {"NCHW": X, "NHWC": X.transpose(0, 2, 3, 1).copy(), "NCHW4c": PACKED}
 
 
@@ -40,6 +41,10 @@ def _resample(x, axis, size, method="linear", antialias=False):
     return _onnx_resize(x, [axis], [size], method, "half_pixel", antialias=int(antialias))
 
 
+def _cubic_bytes(x, axes, sizes):
+    return _onnx_resize(np.float32(x), axes, sizes, "cubic", "half_pixel").clip(0, 255).astype("u1")
+
+
 def _upsampling(x, *scales, layout="NCHW", method="nearest_neighbor", **options):
     name = "nn.upsampling" if len(scales) == 2 else "nn.upsampling3d"
     return row(name, _upsample, x, *scales, layout=layout, method=method, **options)
@@ -61,6 +66,13 @@ ROWS = [
         extrapolation_value=9.0,
     ),
     row("image.resize1d", _resize, X[0], Value([12]), layout="NCW"),
+    row("image.resize1d", lambda x, n, **_: _cubic_bytes(x, [2], [n]), EDGES, 8, method="cubic"),
+    row(
+        "image.resample",
+        lambda x, axis, n, **_: _cubic_bytes(x, [axis], [n]),
+        *(EDGES, 2, 8),
+        method="cubic",
+    ),
     row("image.resize3d", _resize, VOLUME, Value([4, 4, 2]), layout="NCDHW"),
     row("image.resample", _resample, X, 0, Value(5), method="nearest_neighbor"),
     row("image.resample", _resample, X, 2, Value(8), method="cubic"),

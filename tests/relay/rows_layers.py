@@ -118,6 +118,8 @@ ROWS = [
     row("nn.lrn", _lrn, IMAGE, 3, alpha=0.5),
     row("nn.depth_to_space", _depth_to_space, IMAGE, 2),
     row("nn.space_to_depth", _space_to_depth, IMAGE, 2),
+    row("nn.adaptive_max_pool2d", lambda x, _: x, IMAGE, []),
+    row("nn.conv2d", _conv, IMAGE, Fixed(floats(3, 4, 3, 3)), np.int64(2), np.int64(1)),
     row("nn.conv2d", _conv, IMAGE[:0], Fixed(floats(3, 4, 3, 3))),
 ]
 for rank, image in IMAGES.items():

@@ -130,9 +130,15 @@ ROWS = [
         for i in (np.array([22, 83, 37, 0]), np.array(50))
     ),
     row("sparse_reshape", _reshaped_points, POINTS, np.array([5, 6]), np.array([3, -1, 2])),
+    row(
+        "sparse_reshape",
+        lambda *_: (np.int32([[45_000, 7]]), np.int32([50_000, 200_000])),
+        *(np.int32([[90_000, 7]]), np.int32([100_000, 100_000]), np.int32([-1, 200_000])),
+    ),
     row("sparse_fill_empty_rows", _filled, POINTS, floats(4), np.array([6, 5]), floats(1)),
     row("segment_sum", _segments, X, np.int32([2, 0, 2]), 4),
     row("segment_sum", _segments, floats(5), np.array([1, 1, 0, 2, 0])),
+    row("segment_sum", lambda x, _: x, floats(0, 2), ints(0)),
     row("nn.mirror_pad", lambda x, w: np.pad(x, w, "symmetric"), X, [[0, 3], [4, 1], [0, 0]]),
     row(
         "nn.mirror_pad",

@@ -206,6 +206,7 @@ KEY = Fixed(np.arange(10, dtype="uint64") << 59)
 KNOWN = np.uint64([0x09218EBDE6C85537, 0x55941F5266D86105, 0x4BD25E16282434DC, 0xEE29EC846BD2E40B])
 MATRIX, WINDOW = _sparse(8, 8), ((3, 2), (2, 2), (1, 1))
 CROPS = np.float32([[0, 0, 1, 1], [0.1, 0.9, 0.7, 0.2], [-0.2, 0.3, 0.8, 1.4]]), np.int32([1, 0, 1])
+WHOLE = np.float32([[0, 0, 1, 1]]), np.int32([0])
 BOXES = np.sort(abs(floats(1, 8, 2, 2)) / 2, 2).reshape(1, 8, 4)
 DETECTOR = abs(floats(2, 3, 8)) / 3, floats(2, 32), BOXES
 REGIONS = abs(floats(2, 8, 3, 4)), floats(2, 16, 3, 4) / 3, np.float32([[48, 64, 1], [40, 50, 1.5]])
@@ -217,6 +218,9 @@ ROWS = [
         4.0,
         [0],
     ),
+    row("nn.l2_normalize", lambda *_: np.float16([0.6, 0.8]), np.float16([300, 400]), 1e-6),
+    row("nn.l2_normalize", lambda x, _: x, np.float16([0, 0]), 1e-12),
+    row("nn.cross_entropy_with_logits", lambda *_: np.float16(-1), *np.ones((2, 70_000, 1), "f2")),
     row("nn.cross_entropy", lambda x, t: -(np.log(x) * t).sum(1).mean(), ODDS, abs(X)),
     row("nn.cross_entropy_with_logits", lambda x, t: -(x * t).sum(1).mean(), X, ODDS),
     row("nn.dropout_raw", lambda x: (x, np.ones_like(x)), X),
@@ -249,6 +253,13 @@ ROWS = [
     *(
         row("image.crop_and_resize", _crops, IMAGE, *CROPS, (4, 6), "NCHW", method, 7.0)
         for method in ("bilinear", "nearest_neighbor")
+    ),
+    *(
+        row("image.crop_and_resize", lambda x, *_: x, x, *WHOLE, x.shape[2:], "NCHW", method)
+        for x, method in [
+            (np.full((1, 1, 2, 2), 2**24 + 1, "int32"), "nearest_neighbor"),
+            (floats(1, 1, 2, 2, dtype="float64") * 1e60, "bilinear"),
+        ]
     ),
     row("nn.sparse_product", lambda *_: MATRIX @ X.T, *_compressed(MATRIX), X.T.copy()),
     row("nn.sparse_dense", lambda x, _: x @ MATRIX.T, X, _compressed(MATRIX)),

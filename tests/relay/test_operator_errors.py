@@ -1,11 +1,12 @@
-"""Arguments that would lead outside a tensor are refused, whether sizes are fixed or unknown."""
+"""Mistaken arguments and attributes are refused, whether sizes are fixed or unknown."""
 
 import numpy as np
 import pytest
 from graph_helpers import instance, outputs
 from operator_rows import Value, floats, row
 
-from tvm.error import ShapeError
+from tvm import relay
+from tvm.error import DTypeError, ShapeError
 
 X, IMAGE, BOX = floats(4, 6), floats(2, 4, 6, 6), np.float32([[0, 0, 1, 1]])
 
@@ -37,8 +38,32 @@ def bad(message, name, *args, **options):
     bad("an index within", "image.crop_and_resize", IMAGE, BOX, np.int32([2]), 3, "NCHW"),
     bad("divide by the stride", "vision.yolo_reorg", IMAGE, 3),
     bad(r"shape \[10\]", "random.threefry_split", np.uint64([1, 2])),
+    bad("beside the -1 of a split", "reshape", X, [-4, -1, 0, 6]),
+    bad("an axis for each bound", "strided_slice", X, [0, 1], [2, 3], axes=[1]),
+    bad("at least one tensor", "concatenate", [], 0),
+    bad("at least one index", "adv_index", [X]),
+    bad("0 axes", "one_hot", np.int32([0]), floats(1), floats(), 3, 0, "float32"),
+    bad("data, indices and indptr", "nn.sparse_add", X, [floats(2)]),
+    bad("2 axes", "nn.cross_entropy", abs(X), floats(6)),
+    bad("other than NaN", "clip", np.int32([1]), np.nan, 3),
+    bad("above zero", "stft", X, -1),
 ])  # fmt: skip
 def test_a_bad_argument_raises(case, message, mode):
     with pytest.raises(ShapeError, match=message):  # noqa: PT012
         function, feed = case.build(mode)
         outputs(instance(function), **feed)
+
+
+@pytest.mark.parametrize(("case", "message"), [
+    bad("a whole number for axis of nn.softmax\n  got: +None", "nn.softmax", X, None),
+    bad(r"a whole number for axis of concatenate\n  got: +\[0\]", "concatenate", [X, X], [0]),
+    bad("or a list of whole numbers for padding", "nn.conv2d", IMAGE, IMAGE, padding="SAME"),
+    bad("whole numbers for strides", "nn.max_pool2d", IMAGE, strides=(1, 1.5)),
+    bad("a list of lists of whole numbers for pad_width", "nn.mirror_pad", X, [1, 1]),
+    bad("a number for a_min of clip\n  got: +a Relay expression", "clip", X, relay.const(0.0), 1),
+    bad("for newshape", "reshape", X, [relay.const(24)]),
+    bad("a floating-point type", "nn.leaky_relu", np.int32([1])),
+])  # fmt: skip
+def test_a_value_of_the_wrong_type_raises(case, message):
+    with pytest.raises(DTypeError, match=message):
+        instance(case.build("fixed")[0])

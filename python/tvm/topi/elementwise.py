@@ -14,7 +14,13 @@ from tvm.ir.intrinsics import absolute, function
 from tvm.ir.scalar import INDEX, PrimExpr, Size, is_float, select
 from tvm.runtime.dtype import bit_width, dtype_name, wide_type
 from tvm.te.tensor import Shape, Tensor, compute
-from tvm.topi.checks import accumulator, normalize_axis, require_same_dtype, require_shape
+from tvm.topi.checks import (
+    accumulator,
+    normalize_axis,
+    require_float,
+    require_same_dtype,
+    require_shape,
+)
 
 
 def broadcast_shapes(shapes: Sequence[Shape], got: object) -> list[Size]:
@@ -146,6 +152,8 @@ def reinterpret(data: Tensor, dtype: str) -> Tensor:
 
 def clip(a: Tensor, a_min: float, a_max: float) -> Tensor:
     if not is_float(a.dtype):
+        is_ordered = not (math.isnan(a_min) or math.isnan(a_max))
+        require(is_ordered, "bounds other than NaN for integers", got=[a_min, a_max])
         low, high = intrinsics.min_value(a.dtype).value, intrinsics.max_value(a.dtype).value
         a_min, a_max = (int(min(max(bound, low), high)) for bound in (a_min, a_max))
     return apply(lambda x: scalar.minimum(scalar.maximum(x, a_min), a_max), a)
@@ -161,6 +169,7 @@ def relu(data: Tensor) -> Tensor:
 
 
 def leaky_relu(data: Tensor, alpha: float) -> Tensor:
+    require_float(data)
     return apply(lambda x: select(x < 0, x * float(alpha), x), data)
 
 

@@ -8,7 +8,7 @@ import math
 from tvm.ir.arith import ceil_div
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import absolute, function
-from tvm.ir.scalar import INDEX, PrimExpr, Size, all_of, cast, if_then_else
+from tvm.ir.scalar import INDEX, PrimExpr, Size, all_of, cast, const, if_then_else
 from tvm.te import tensor as te
 from tvm.te.tensor import Tensor, compute
 from tvm.topi import elementwise
@@ -81,10 +81,8 @@ def dilation2d(
 ) -> Tensor:
     data, weight = to_layout(data, data_layout, "NHWC"), to_layout(weight, kernel_layout, "HWI")
     require(weight.shape[-1] == data.shape[-1], "{} channels", data.shape[-1], got=weight.shape[-1])
-    window, dtype = (
-        make_window(weight.shape[:2], strides, dilations, padding),
-        out_dtype or data.dtype,
-    )
+    window = make_window(weight.shape[:2], strides, dilations, padding)
+    dtype = out_dtype or data.dtype
     padded = pad_constant(data, [(0, 0), *((axis.before, axis.after) for axis in window), (0, 0)])
     taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
 
@@ -111,10 +109,9 @@ def crop_and_resize(
     require_rank(box_indices, 1)
     require_integer(box_indices)
     require_shape(boxes, [box_indices.shape[0], 4])
-    image, sizes = (
-        to_layout(data, layout, "NHWC"),
-        checked_sizes(per_axis(crop_size, 2, "crop_size")),
-    )
+    image, dtype = to_layout(data, layout, "NHWC"), out_dtype or data.dtype
+    sizes = checked_sizes(per_axis(crop_size, 2, "crop_size"))
+    working = "float64" if data.dtype == "float64" else "float32"
     require(math.prod(image.shape[:3]) > 0, "pixels to crop", got=data)
 
     def coordinate(box: Size, axis: int, index: Size) -> PrimExpr:
@@ -131,7 +128,7 @@ def crop_and_resize(
 
         def pixel(*at: PrimExpr) -> PrimExpr:
             place = map(safe_position, at, image.shape[1:3], ["clip"] * 2)
-            return image[safe_position(n, image.shape[0]), *place, c].astype("float32")
+            return image[safe_position(n, image.shape[0]), *place, c]
 
         if method == "nearest_neighbor":
             value = pixel(*(function("round", p).astype(INDEX) for p in point))
@@ -139,13 +136,13 @@ def crop_and_resize(
             ends = [
                 [(f, 1 - (p - f)), (f + 1, p - f)] for p in point for f in [function("floor", p)]
             ]
-            terms = [pixel(v, u) * (a * b) for (v, a), (u, b) in itertools.product(*ends)]
+            corners = itertools.product(*ends)
+            terms = [pixel(v, u).astype(working) * (a * b) for (v, a), (u, b) in corners]
             value = sum(terms[1:], terms[0])
         pairs = zip(point, image.shape[1:3], strict=True)
         inside = all_of(*((p >= 0) & (p <= size - 1) for p, size in pairs))
-        return if_then_else(inside, value, float(extrapolation_value)).astype(
-            out_dtype or data.dtype
-        )
+        outside = const(extrapolation_value, working).astype(dtype)
+        return if_then_else(inside, value.astype(dtype), outside)
 
     result = compute([boxes.shape[0], *sizes, image.shape[-1]], element, "crop_and_resize")
     return to_layout(result, "NHWC", layout)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tvm.ir import scalar
 from tvm.ir.arith import product
+from tvm.ir.guards import require
 from tvm.te.operation import as_shape
 from tvm.te.tensor import Tensor, compute
 from tvm.tir.op import convert
@@ -23,7 +24,7 @@ from tvm.topi import (
     tag,
     window,
 )
-from tvm.topi.checks import normalize_axes, require_shape
+from tvm.topi.checks import normalize_axes, require_choice, require_shape
 from tvm.topi.matmul import batch_matmul
 from tvm.topi.public import public
 
@@ -100,6 +101,7 @@ def _topk(
     is_ascend: bool = False,
     dtype: str = "int64",
 ) -> Any:
+    require_choice("ret_type", ret_type, "both", "values", "indices")
     order = sorting.argtopk(data, k, axis, is_ascend, allowzero=False)
     values, indices = indexing.gather(data, order, axis), elementwise.cast(order, dtype)
     return {"values": values, "indices": indices, "both": [values, indices]}[ret_type]
@@ -108,6 +110,7 @@ def _topk(
 def _tensordot(a: Tensor, b: Tensor, axes: int | Sequence[Any]) -> Tensor:
     pairs = (range(a.ndim - axes, a.ndim), range(axes)) if isinstance(axes, int) else axes
     left, right = (normalize_axes(n, x.ndim) for n, x in zip(pairs, (a, b), strict=True))
+    require(len(left) == len(right), "as many axes of each tensor", got=[left, right])
     rows, columns = ([n for n in range(x.ndim) if n not in c] for x, c in ((a, left), (b, right)))
     require_shape(
         b, [a.shape[left[right.index(n)]] if n in right else b.shape[n] for n in range(b.ndim)]
@@ -209,6 +212,8 @@ COMPUTES = {
 
 
 def _resize(layout: str) -> Compute:
+    rank = len(layout) - 2
+
     def resize(
         data: Tensor,
         roi: Sequence[float] | None,
@@ -223,7 +228,7 @@ def _resize(layout: str) -> Compute:
         out_dtype: str | None = None,
     ) -> Tensor:
         return image.resize(
-            *(len(layout) - 2, data, size, layout, method, coordinate_transformation_mode, roi),
+            *(rank, data, size, layout, method, coordinate_transformation_mode, roi),
             *(rounding_method, bicubic_alpha, bicubic_exclude, extrapolation_value, out_dtype),
         )
 

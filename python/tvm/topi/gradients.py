@@ -40,10 +40,8 @@ def pool_grad(
     require_shape(grad, pooled.shape)
     winners = pooling.max_pool_indices(data, pooled, pool_size, strides, 1, padding)
     window = make_window(per_axis(pool_size, 2, "pool_size"), strides, 1, padding)
-    taps, dtype = (
-        [te.reduce_axis((0, axis.size), "tap") for axis in window],
-        accumulator(grad.dtype),
-    )
+    taps = [te.reduce_axis((0, axis.size), "tap") for axis in window]
+    dtype = accumulator(grad.dtype)
 
     def element(n: Size, c: Size, *pixel: Size) -> PrimExpr:
         point, exists = window_over(window, pixel, taps, grad.shape[2:])

@@ -17,7 +17,7 @@ import numpy as np
 from tvm._lazy import lazy_names
 from tvm.ir.arith import proves, same, simplify
 from tvm.ir.guards import require
-from tvm.ir.intrinsics import absolute, function
+from tvm.ir.intrinsics import absolute, function, max_value, min_value
 from tvm.ir.scalar import (
     INDEX,
     Operand,
@@ -44,6 +44,7 @@ from tvm.topi.checks import (
     require_rank,
     single,
 )
+from tvm.topi.elementwise import clip
 from tvm.topi.reduction import combine
 from tvm.topi.window import per_axis, spatial_letters
 
@@ -244,8 +245,16 @@ def resize(
 
     # Inner axes need gathers, so they come when there are the fewest rows.
     order = sorted(changed, key=lambda place: (0, place) if changed[place].shrinks else (1, -place))
-    sampled = functools.reduce(along, order, data)
+    sampled = _limited(functools.reduce(along, order, data), method, dtype)
     return _extrapolated(sampled, changed, const(extrapolation_value, dtype))
+
+
+def _limited(sampled: Tensor, method: str, dtype: str) -> Tensor:
+    """The cubic kernel overshoots at an edge, where integers of `dtype` would wrap around."""
+    if method != "cubic" or "int" not in dtype or not is_float(sampled.dtype):
+        return sampled
+    low, high = int(min_value(dtype).value), int(max_value(dtype).value)
+    return clip(sampled, float(low), float(high - (high >> 24)))  # What float32 holds exactly.
 
 
 def _extrapolated(sampled: Tensor, axes: Mapping[int, _ResizedAxis], value: PrimExpr) -> Tensor:
@@ -301,11 +310,8 @@ def resample(
     extrapolation_value: float,
     antialias: bool,
 ) -> Tensor:
-    mode, axis, crop = (
-        coordinate_transformation_mode,
-        normalize_axis(axis, data.ndim),
-        roi or (0, 1),
-    )
+    mode, crop = coordinate_transformation_mode, roi or (0, 1)
+    axis = normalize_axis(axis, data.ndim)
     _require_options(method, mode, rounding_method)
     require(len(crop) == 2, "a start and an end in roi", got=crop)
     line = _resized_axis(data, axis, single(size, "size"), mode, single(scale, "scale"), *crop)
@@ -323,7 +329,7 @@ def resample(
             x = data[replaced(i, axis, places[tap, i[axis]])].astype(working)
             return reduce("add", select(weight == 0, 0, x * weight), tap)  # Even beside a NaN.
 
-        sampled = compute(shape, weighted, "resample")
+        sampled = _limited(compute(shape, weighted, "resample"), method, data.dtype)
 
     return _extrapolated(sampled, {axis: line}, const(extrapolation_value, data.dtype))
 

@@ -82,8 +82,8 @@ def take(data: Tensor, indices: Tensor, axis: int | None, batch_dims: int, mode:
     require_choice("mode", mode, "clip", "wrap", "fast", "raise")
     if axis is None:
         data, axis = view(data, [product(data.shape)]), 0
-    axis, size = normalize_axis(axis, data.ndim), data.shape[normalize_axis(axis, data.ndim)]
-    batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    axis = normalize_axis(axis, data.ndim)
+    size, batch = data.shape[axis], batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     require(
         0 <= batch <= min(axis, indices.ndim), "batch axes before axis {}", axis, got=batch_dims
     )
@@ -244,6 +244,8 @@ def reverse_sequence(data: Tensor, seq_lengths: Tensor, seq_axis: int, batch_axi
 def one_hot(
     indices: Tensor, on_value: Tensor, off_value: Tensor, depth: Size, axis: int, dtype: str
 ) -> Tensor:
+    require_rank(on_value, 0)
+    require_rank(off_value, 0)
     axis = normalize_axis(axis, indices.ndim + 1)
     (depth,) = checked_sizes(single(depth, "depth"), "depths")
 

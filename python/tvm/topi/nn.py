@@ -30,9 +30,12 @@ also_known_as(__name__, "utils")
 
 def _padding(padding: Any, kernel: Sequence[Size]) -> Sequence[Any]:
     """All the befores, and then all the afters. "SAME" puts an odd pixel before."""
-    if padding == "SAME":
-        return [*(size // 2 for size in kernel), *((size - 1) // 2 for size in kernel)]
-    return both_sides(0 if padding == "VALID" else padding, len(kernel))
+    if not isinstance(padding, str):
+        return both_sides(padding, len(kernel))
+    require_choice("padding", padding, "SAME", "VALID")
+    if padding == "VALID":
+        return both_sides(0, len(kernel))
+    return [*(size // 2 for size in kernel), *((size - 1) // 2 for size in kernel)]
 
 
 def get_pad_tuple(padding: Any, kernel: Sequence[Size]) -> tuple[Any, ...]:
@@ -56,8 +59,9 @@ def _convolve(
     require_rank(weight, len(layout))
     letters = spatial_letters(rank)
     kernel_layout = kernel_layout or (f"OI{letters}" if layout[1] == "C" else f"{letters}IO")
-    pairs = zip(letters, per_axis(dilation, rank, "dilation"), strict=True)
-    spans = [(weight.shape[kernel_layout.index(n)] - 1) * gap + 1 for n, gap in pairs]
+    sizes = shape.to_layout(weight, kernel_layout, f"OI{letters}").shape[2:]
+    gaps = per_axis(dilation, rank, "dilation")
+    spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, gaps, strict=True)]
     return convolution.conv(
         *(rank, data, weight, strides, _padding(padding, spans), dilation, groups, channels),
         *(None, layout, kernel_layout, "", out_dtype or ""),
@@ -201,6 +205,8 @@ def batch_matmul(
 
 
 def _pool(layout: str) -> Compute:
+    rank = len(layout) - 2
+
     def pool(
         data: Tensor,
         kernel: Sizes,
@@ -213,7 +219,7 @@ def _pool(layout: str) -> Compute:
         count_include_pad: bool = True,
     ) -> Tensor:
         window = kernel, stride, dilation, padding, layout, "", ceil_mode, count_include_pad
-        return pooling.pool(len(layout) - 2, _kind(pool_type), data, *window)
+        return pooling.pool(rank, _kind(pool_type), data, *window)
 
     return public("pool")(pool)
 
@@ -245,9 +251,10 @@ def pad(
     name: str = "PadInput",
     attrs: Any = None,
 ) -> Tensor:
-    require_rank(data, len(pad_before))
-    widths = list(zip(pad_before, pad_after or pad_before, strict=True))
-    return slicing.pad_constant(data, widths, pad_value)
+    sides = pad_before, pad_after or pad_before
+    for widths in sides:
+        require_rank(data, len(widths))
+    return slicing.pad_constant(data, list(zip(*sides, strict=True)), pad_value)
 
 
 @public(tag.INJECTIVE)

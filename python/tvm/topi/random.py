@@ -51,9 +51,8 @@ def draw(key: Tensor, shape: Sequence[Size], distribution: str, dtype: str) -> T
         position = ravel(i, sizes)
         if distribution == "uniform":
             return uniform(position)
-        radius = function(
-            "sqrt", function("log", 1 - uniform(2 * position)) * -2
-        )  # Box and Muller.
+        # The transform of Box and Muller.
+        radius = function("sqrt", function("log", 1 - uniform(2 * position)) * -2)
         return radius * function("cos", uniform(2 * position + 1) * math.tau)
 
     return compute(sizes, element, distribution)

@@ -11,12 +11,20 @@ from tvm.ir.arith import ceil_div, product, proves, same
 from tvm.ir.guards import require
 from tvm.ir.intrinsics import identity
 from tvm.ir.scalar import INDEX, PrimExpr, Size, binary, cast, is_float, minimum, select, splat
+from tvm.runtime.dtype import dtype_name
 from tvm.te import tensor as te
 from tvm.te.tensor import Extern, Tensor, compute
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer
 from tvm.topi import elementwise
-from tvm.topi.checks import Axes, accumulator, checked_sizes, normalize_axes, normalize_axis
+from tvm.topi.checks import (
+    Axes,
+    accumulator,
+    as_list,
+    checked_sizes,
+    normalize_axes,
+    normalize_axis,
+)
 from tvm.topi.loops import each_row
 from tvm.topi.shape import squeeze, view
 
@@ -26,7 +34,7 @@ FEW_RESULTS, MANY_TERMS = 16, 256
 
 def reduced_axes(rank: int, axis: Axes | None, exclude: bool = False) -> list[int]:
     """No axes means all of them."""
-    if axis is None or (not isinstance(axis, int) and len(axis) == 0):
+    if axis is None or not as_list(axis):
         return list(range(rank))
     chosen = normalize_axes(axis, rank)
     return [i for i in range(rank) if (i in chosen) != exclude]
@@ -156,7 +164,7 @@ def scan(
     """Running sums or products."""
     if axis is None:
         data, axis = view(data, [product(data.shape)]), 0
-    axis, dtype = normalize_axis(axis, data.ndim), dtype or data.dtype
+    axis, dtype = normalize_axis(axis, data.ndim), dtype_name(dtype or data.dtype)
     length, inner = data.shape[axis], product(data.shape[axis + 1 :])
 
     def write(k: Builder, inputs: Sequence[Buffer], out: Buffer) -> None:

@@ -99,6 +99,8 @@ def _decode_shape(data: Tensor, newshape: Sequence[Size], allowzero: bool) -> li
         require(is_valid, "a new shape that suits {}", data, got=newshape)
         if code == -4:
             a, b = codes.pop(0), codes.pop(0)
+            can_infer = all_of((a != -1) | (b > 0), (b != -1) | (a > 0))
+            require(can_infer, "a size above zero beside the -1 of a split", got=newshape)
             shape += [rest[0] // b if a == -1 else a, rest[0] // a if b == -1 else b]
         elif needed or code == -2:
             shape += [rest[0] * rest[1]] if code == -3 else rest[:needed]
@@ -219,6 +221,7 @@ def broadcast_to(data: Tensor, shape: Sequence[Size]) -> Tensor:
 
 
 def concatenate(data: Sequence[Tensor], axis: int) -> Tensor:
+    require(len(data) > 0, "at least one tensor", got="none")
     require_same_dtype(*data)
     first = data[0]
     axis = normalize_axis(axis, first.ndim)

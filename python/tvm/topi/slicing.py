@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tvm.ir.arith import ceil_div, proves, same, simplify
 from tvm.ir.guards import require
@@ -45,6 +45,13 @@ def _bound(position: Size, size: Size, lowest: Size, highest: Size) -> Size:
     return simplify(minimum(maximum(position, lowest), highest))
 
 
+def sliced_axes(
+    rank: int, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size] | None
+) -> range:
+    """The axes that a slice works on if it names none: as many as its longest list covers."""
+    return range(max(len(begin), len(end), min(len(strides or ()), rank)))
+
+
 def slice_box(
     data: Tensor,
     begin: Sequence[Size],
@@ -56,12 +63,10 @@ def slice_box(
     """The shape of a slice, and its start and its step on each axis."""
     begin, end, strides = map(whole_numbers, (begin, end, () if strides is None else strides))
     require_choice("slice_mode", slice_mode, "end", "size")
-    sliced = normalize_axes(range(max(len(begin), len(end))) if axes is None else axes, data.ndim)
-    shape, starts, steps = (
-        list(data.shape),
-        list[Size]([0] * data.ndim),
-        list[Size]([1] * data.ndim),
-    )
+    rank = data.ndim
+    sliced = normalize_axes(sliced_axes(rank, begin, end, strides) if axes is None else axes, rank)
+    require(max(len(begin), len(end)) <= len(sliced), "an axis for each bound", got=sliced)
+    shape, starts, steps = list(data.shape), list[Size]([0] * rank), list[Size]([1] * rank)
     for n, axis in enumerate(sliced):
         size = data.shape[axis]
         step = strides[n] if n < len(strides) and slice_mode == "end" else 1
@@ -111,7 +116,8 @@ def slice_like(data: Tensor, shape_like: Tensor, axes: Sequence[int] | None) -> 
 def split(data: Tensor, indices_or_sections: int | Sequence[int], axis: int) -> list[Tensor]:
     axis = normalize_axis(axis, data.ndim)
     size = data.shape[axis]
-    if isinstance(parts := indices_or_sections, int):
+    if not isinstance(parts := indices_or_sections, Iterable):
+        (parts,) = whole_numbers(parts)
         require(parts > 0 and size % parts == 0, "axis {} to divide by {}", axis, parts, got=data)
         require(parts < MAX_PARTS, "fewer than {} parts", MAX_PARTS, got=parts)
         cuts = [size // parts * n for n in range(parts + 1)]

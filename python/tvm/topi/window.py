@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import attrs
@@ -11,7 +11,7 @@ from tvm.ir.arith import proves, simplify
 from tvm.ir.guards import require
 from tvm.ir.scalar import PrimExpr, Size, all_of
 from tvm.te.tensor import Tensor, compute
-from tvm.topi.checks import checked_sizes, normalize_axis
+from tvm.topi.checks import as_list, checked_sizes, normalize_axis
 
 Sizes = int | Sequence[int]
 T = TypeVar("T")
@@ -26,16 +26,15 @@ def channels_last(rank: int) -> str:
 
 
 def per_axis(values: int | Sequence[T], rank: int, name: str) -> tuple[T | int, ...]:
-    given = tuple(values) if isinstance(values, Iterable) else (values,)
+    given = tuple(as_list(values))
     require(len(given) in (1, rank), "1 or {} values for {}", rank, name, got=given)
     return given * (rank // len(given))
 
 
 def both_sides(padding: Sizes, rank: int) -> tuple[int, ...]:
     """Padding as all the befores and then all the afters."""
-    if isinstance(padding, int) or len(padding) != 2 * rank:
-        return per_axis(padding, rank, "padding") * 2
-    return tuple(padding)
+    given = tuple(as_list(padding))
+    return given if len(given) == 2 * rank else per_axis(given, rank, "padding") * 2
 
 
 @attrs.frozen

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Sequence
-from typing import Any
 
 import attrs
 
+from tvm.error import ModelError
 from tvm.ir.guards import require
 from tvm.relay import op
-from tvm.relay.expr import Expr, TupleWrapper
-from tvm.relay.op.registry import operator
+from tvm.relay.expr import Expr
+from tvm.relay.op.registry import fields_of, operator
 from tvm.relay.op.sizing import reshaped, sizes_of
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
@@ -104,14 +104,13 @@ def _labels(term: str, rank: int) -> list[str]:
 @operator()
 def einsum(data: Sequence[Expr], equation: str) -> Expr:
     """Sums of products over the axes that an equation such as "ij,jk->ik" labels."""
-    whole: Any = data
-    return contracted(list(TupleWrapper(whole, len(whole.checked_type.fields))), equation)
+    return contracted(fields_of(data), equation)
 
 
 def contracted(inputs: Sequence[Expr], equation: str) -> Expr:
     text = equation.replace(" ", "")
     if not re.fullmatch(f"{_TERM}(,{_TERM})*(->{_TERM})?", text):
-        raise ValueError(f"cannot read the equation {equation!r}")
+        raise ModelError(f"cannot read the equation {equation!r}")
     left, arrow, right = text.partition("->")
     terms = left.split(",")
     require(len(terms) == len(inputs), "{} operands", len(terms), got=len(inputs))
@@ -122,7 +121,7 @@ def contracted(inputs: Sequence[Expr], equation: str) -> Expr:
     hidden = sum(not label.isalpha() for label in seen) if "..." in right else 0
     wanted = _labels(right, len(right.replace("...", "")) + hidden)
     if len(seen.intersection(wanted)) != len(wanted):
-        raise ValueError(f"the output of {equation!r} repeats a label, or has one of its own")
+        raise ModelError(f"the output of {equation!r} repeats a label, or has one of its own")
 
     result, *rest = (operand.diagonal() for operand in operands)
     while rest:

@@ -54,14 +54,16 @@ def dft(re_data: Expr, im_data: Expr, inverse: bool = False) -> Any:
     return [take(result, const(part), -1) for part in (0, 1)]
 
 
-def _defaults(given: dict[str, Any]) -> None:
+def _frame_defaults(given: dict[str, Any]) -> None:
     given["hop_length"] = given["hop_length"] or given["n_fft"] // 4
     given["win_length"] = given["win_length"] or given["n_fft"]
+    lengths = [given["n_fft"], given["win_length"]]
+    require(min(lengths) > 0, "n_fft and win_length above zero", got=lengths)
     if given["window"] is None:
         given["window"] = Constant(np.ones(given["win_length"], "float32"))
 
 
-@operator(normalize=_defaults)
+@operator(normalize=_frame_defaults)
 def stft(
     data: Expr,
     n_fft: int,

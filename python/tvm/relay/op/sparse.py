@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tvm.relay.expr import Expr, TupleGetItem, const
+from tvm.ir.guards import require
+from tvm.relay.expr import Expr, const
 from tvm.relay.op import reduction
 from tvm.relay.op.coordinates import nonzero
 from tvm.relay.op.creation import (
@@ -20,7 +21,7 @@ from tvm.relay.op.creation import (
 )
 from tvm.relay.op.elementwise import BUILDERS, cast_like, where
 from tvm.relay.op.indexing import gather_nd, scatter_elements, scatter_nd, take
-from tvm.relay.op.registry import operator
+from tvm.relay.op.registry import fields_of, operator
 from tvm.relay.op.shape import (
     concatenate,
     expand_dims,
@@ -55,10 +56,11 @@ def _strides(shape: Expr) -> Expr:
 @operator()
 def adv_index(inputs: Sequence[Expr]) -> Expr:
     """NumPy's `inputs[0][inputs[1], inputs[2], ...]`, with the indices broadcast."""
-    whole: Any = inputs
-    data, *indices = (TupleGetItem(whole, n) for n in range(len(whole.checked_type.fields)))
+    given = fields_of(inputs)
+    require(len(given) > 1, "a tensor and at least one index", got=f"{len(given)} inputs")
+    data, *indices = given
     for index in indices:
-        require_integer(index)  # type: ignore[arg-type]
+        require_integer(index)
     wide = [index.astype("int64") for index in indices]
     if len(wide) == 1:
         return take(data, wide[0], 0, mode="raise")
@@ -77,20 +79,22 @@ def invert_permutation(data: Expr) -> Expr:
 def unravel_index(indices: Expr, shape: Expr) -> Expr:
     """The coordinates of row-major positions, along a new first axis."""
     require_rank(shape, 1)
-    sizes = cast_like(shape, indices)
+    sizes, flat = shape.astype("int64"), indices.astype("int64")
     steps, limits = (expand_dims(x, 1, indices.ndim) for x in (_strides(sizes), sizes))
-    return BUILDERS["floor_mod"](BUILDERS["floor_divide"](indices, steps), limits)
+    points = BUILDERS["floor_mod"](BUILDERS["floor_divide"](flat, steps), limits)
+    return points.astype(indices.dtype)
 
 
 @operator(results=lambda _: 2)
 def sparse_reshape(sparse_indices: Expr, prev_shape: Expr, new_shape: Expr) -> Any:
     """The same rows of coordinates in `new_shape`, and that shape with its -1 worked out."""
     require_rank(sparse_indices, 2)
-    old, new = (cast_like(shape, sparse_indices) for shape in (prev_shape, new_shape))
+    # The dense tensor may have more elements than the type of a coordinate can count.
+    points, old, new = (x.astype("int64") for x in (sparse_indices, prev_shape, new_shape))
     is_open, one = new < zeros_like(new), ones_like(new)
     sizes = where(is_open, reduction.prod(old) / reduction.prod(where(is_open, one, new)), new)
-    flat = reduction.sum(sparse_indices * _strides(old), 1)
-    return [transpose(unravel_index(flat, sizes)), cast_like(sizes, new_shape)]
+    moved = transpose(unravel_index(reduction.sum(points * _strides(old), 1), sizes))
+    return [cast_like(moved, sparse_indices), cast_like(sizes, new_shape)]
 
 
 @operator(results=lambda _: 3)
@@ -118,7 +122,8 @@ def sparse_fill_empty_rows(
 def segment_sum(data: Expr, segment_ids: Expr, num_segments: int | Expr | None = None) -> Expr:
     """Add up the rows of `data` that have the same number in `segment_ids`."""
     if num_segments is None:
-        num_segments = reduction.max(segment_ids).astype("int64") + const(1, "int64")
+        highest = reduction.max(segment_ids.astype("int64") + const(1, "int64"))
+        num_segments = BUILDERS["maximum"](highest, const(0, "int64"))
     count = num_segments if isinstance(num_segments, Expr) else const(num_segments, "int64")
     rest = strided_slice(shape_of(data, "int64"), [1], [data.ndim])
     shape = concatenate([reshape(count.astype("int64"), [1]), rest], 0)

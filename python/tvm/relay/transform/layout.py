@@ -17,6 +17,7 @@ from tvm.relay.semantics import flatten
 from tvm.relay.transform.base import graph_pass
 from tvm.relay.transform.simplify import permutation, transposed
 from tvm.topi.reduction import reduced_axes
+from tvm.topi.slicing import sliced_axes
 from tvm.topi.window import channels_last
 
 # Operators that name axes of their first argument only, and whose result has the same axes.
@@ -59,8 +60,8 @@ def _renamed_axes(call: Call, moved: list[int]) -> dict[str, Any] | None:
         axes = reduced_axes(len(moved), attrs.axis, attrs.exclude)
         return {"axis": sorted(moved[axis] for axis in axes), "exclude": False} if axes else None
     if call.name == "strided_slice":
-        sliced = range(max(len(attrs.begin), len(attrs.end))) if attrs.axes is None else attrs.axes
-        return {"axes": [moved[axis] for axis in sliced]}
+        leading = sliced_axes(len(moved), attrs.begin, attrs.end, attrs.strides)
+        return {"axes": [moved[axis] for axis in (leading if attrs.axes is None else attrs.axes)]}
     if call.name == "nn.pad":
         return {"pad_width": [attrs.pad_width[axis] for axis in _inverse(moved)]}
     return None

@@ -11,7 +11,7 @@ from tvm.relay.op.creation import shape_of
 from tvm.relay.op.elementwise import cast_like
 from tvm.relay.op.indexing import scatter_nd, take
 from tvm.relay.op.nn.layers import pad
-from tvm.relay.op.registry import Op, OpPattern, operator, register_op
+from tvm.relay.op.registry import Op, OpPattern, fields_of, operator, register_op
 from tvm.relay.op.shape import concatenate, reshape, stack, strided_slice, transpose
 from tvm.relay.op.signal import sliding_window
 from tvm.relay.op.sorting import argsort, searchsorted
@@ -62,10 +62,11 @@ _ADD, _TRANSPOSE = _composite("sparse_add", _add), _composite("sparse_transpose"
 
 
 def _parts(matrix: Any) -> list[Expr]:
-    is_named = hasattr(matrix, "indices")
-    return (
-        [matrix.data, matrix.indices, matrix.indptr] if is_named else [matrix[n] for n in range(3)]
-    )
+    if hasattr(matrix, "indices"):
+        return [matrix.data, matrix.indices, matrix.indptr]
+    parts = fields_of(matrix) if isinstance(matrix, Expr) else list(matrix)
+    require(len(parts) == 3, "a matrix as data, indices and indptr", got=f"{len(parts)} parts")
+    return parts
 
 
 def sparse_dense(dense_mat: Expr, sparse_mat: Any, sparse_lhs: bool = False) -> Expr:

@@ -8,30 +8,40 @@ from functools import partial
 from tvm.relay.expr import Expr, Tuple, const
 from tvm.relay.op import reduction
 from tvm.relay.op.creation import ones_like, shape_of
-from tvm.relay.op.elementwise import BUILDERS, cast_like
+from tvm.relay.op.elementwise import BUILDERS
 from tvm.relay.op.indexing import take
 from tvm.relay.op.nn.layers import dropout
 from tvm.relay.op.registry import OpPattern, operator
 from tvm.topi import bands, filters, gradients, layouts
-from tvm.topi.checks import Axes, require_rank
+from tvm.topi.checks import Axes, accumulator, require_rank, require_same_dtype
 from tvm.topi.window import Sizes
 
 _layer = partial(operator, prefix="nn.")
 
 
+def _widened(data: Expr) -> Expr:
+    """In the type that sums are kept in: the square of 256 overflows float16."""
+    return data.astype(accumulator(data.dtype))
+
+
 @_layer()
 def l2_normalize(data: Expr, eps: float, axis: Axes | None = None) -> Expr:
     """x / sqrt(max(sum(x * x), eps))."""
-    energy = reduction.sum(data * data, axis, keepdims=True)
-    return data / BUILDERS["sqrt"](BUILDERS["maximum"](energy, const(eps, data.dtype)))
+    x = _widened(data)
+    energy = reduction.sum(x * x, axis, keepdims=True)
+    length = BUILDERS["sqrt"](BUILDERS["maximum"](energy, const(eps, x.dtype)))
+    return (x / length).astype(data.dtype)
 
 
 @_layer()
 def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Expr:
     """-sum(predictions * targets) for each row, averaged. The predictions are logarithms."""
     require_rank(predictions, 2)
-    rows = cast_like(take(shape_of(predictions), const(0)), predictions)
-    return -reduction.sum(predictions * targets) / rows
+    require_rank(targets, 2)
+    require_same_dtype(predictions, targets)
+    total = reduction.sum(_widened(predictions) * _widened(targets))
+    rows = take(shape_of(predictions), const(0)).astype(total.dtype)
+    return (-total / rows).astype(predictions.dtype)
 
 
 @_layer()

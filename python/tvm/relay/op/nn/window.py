@@ -19,7 +19,9 @@ def _windowed(compute: Callable[..., Any], rank: int, *kind: str) -> Callable[[B
 
     def normalize(given: dict[str, Any]) -> None:
         for name in _PER_AXIS & given.keys():
-            if not isinstance(given[name], Expr | None):
+            if name == "output_size" and given[name] == ():  # TVM's way to keep the size.
+                given[name] = None
+            elif not isinstance(given[name], Expr | None):
                 given[name] = per_axis(given[name], rank, name)
         if "padding" in given:
             given["padding"] = both_sides(given["padding"], rank)
