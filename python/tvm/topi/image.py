@@ -317,7 +317,7 @@ def resample(
     line = _resized_axis(data, axis, single(size, "size"), mode, single(scale, "scale"), *crop)
     shape = replaced(data.shape, axis, line.new)
     if method == "nearest_neighbor":
-        sampled = compute(
+        sampled: Tensor = compute(
             shape, lambda *i: data[replaced(i, axis, line.nearest(i[axis], rounding_method))]
         )
     else:

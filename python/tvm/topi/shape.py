@@ -221,8 +221,8 @@ def broadcast_to(data: Tensor, shape: Sequence[Size]) -> Tensor:
 
 
 def concatenate(data: Sequence[Tensor], axis: int) -> Tensor:
-    require(len(data) > 0, "at least one tensor", got="none")
     require_same_dtype(*data)
+    require(len(data) > 0, "at least one tensor", got="none")
     first = data[0]
     axis = normalize_axis(axis, first.ndim)
     starts: list[Size] = [0]
