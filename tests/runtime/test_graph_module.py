@@ -78,6 +78,20 @@ def test_a_call_hands_over_its_outputs(count):
         assert_array_equal(result, expected_layer(x))
 
 
+@pytest.mark.parametrize("size", [4096, None])
+def test_an_output_is_not_overwritten_while_it_is_read_as_an_input(size):
+    x, values = relay.var("x", shape=(size or relay.Any(),)), np.arange(4096, dtype="float32")
+    lib = relay.build(relay.Function([x], relay.reverse(x, 0) + relay.const(1.0)))
+    module = lib.instantiate(lib.default_device)
+    for _ in range(3):
+        module.run(x=values)
+        first = module.get_output(0)
+        with pytest.raises(InputError, match="an output of this module"):
+            module.set_input_zero_copy("x", first)
+        assert_array_equal(tvm.nd.array(module.call(first)[0]).numpy(), values + 2)
+        assert_array_equal(first.numpy(), values[::-1] + 1)
+
+
 def test_inputs_are_copied():
     module, a = instance(difference()), A.copy()
     module.set_input(a=a, b=B)
@@ -100,6 +114,7 @@ def test_inputs_are_copied():
         (lambda m: m.run(a=A[None]), ShapeError, r"float32\[1, 3\]"),
         (lambda m: m.run(a=1.0), ShapeError, r"float64\[\]"),
         (lambda m: m.run(a=[1, [2], 3]), InputError, 'input "a" is not an array'),
+        (lambda m: m.call([1, [2], 3], B), InputError, 'input "a" is not an array'),
         (lambda m: m.run(a=["1", "2", "3"]), DTypeError, 'input "a"'),
         (lambda m: m.get_input("a", tvm.nd.empty(3)), InputError, 'input "a" was never set'),
         (lambda m: m.get_output(0), InputError, "until a run has succeeded"),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tvm.error import DeviceError, InputError, ShapeError, TVMError, UnsupportedError
-from tvm.runtime.devices import Device, cpu
+from tvm.runtime.devices import Device
 from tvm.runtime.executable import OBJECT, Executable
 from tvm.runtime.frame import Frame
 from tvm.runtime.locks import refuse_after_fork
@@ -48,6 +48,7 @@ class GraphModule:
         self._resizable = [port for port in self._outputs if None in port.info.shape]
         self._destinations: dict[int, NDArray] = {}
         self._has_run = False
+        self._has_lent = False  # Whether the caller may have arrays on the outputs' memory.
         self._lock = threading.Lock()  # Native code must never see the frame change under it.
         refuse_after_fork(self)
 
@@ -111,13 +112,17 @@ class GraphModule:
     def _borrow(self, key: Any, value: Any) -> None:
         is_foreign = not isinstance(value, NDArray | np.ndarray)
         port, array = self._input(key), from_dlpack(value) if is_foreign else value
-        where, place = (
-            f'input "{port.info.name}"',
-            array.device if isinstance(array, NDArray) else cpu(),
-        )
-        if place != self.device:
-            raise DeviceError(f"{where} is on {place}, and the model runs on {self.device}")
+        where, tensor = f'input "{port.info.name}"', array
+        if not isinstance(tensor, NDArray):
+            tensor = NDArray(tensor)
+        if tensor.device != self.device:
+            raise DeviceError(f"{where} is on {tensor.device}, and the model runs on {self.device}")
         with self._lock:
+            if self._has_lent and any(each.holds(tensor.address) for each in self._outputs):
+                raise InputError(
+                    f"{where} is an output of this module, which a run would overwrite while it "
+                    "reads it; copy it in with set_input"
+                )
             if not port.borrow(array):
                 strides = f" with strides {array.strides}" if isinstance(array, np.ndarray) else ""
                 got = f"{array.dtype}{list(array.shape)}{strides}"
@@ -132,6 +137,10 @@ class GraphModule:
             raise InputError(f"the model has {len(self._inputs)} inputs, and gets {len(inputs)}")
         with self._lock:
             self._has_run = False
+            if self._has_lent:  # One of those arrays may be among the inputs.
+                for port in self._outputs:
+                    port.let_go()
+                self._has_lent = False
             try:
                 for port, value in zip(self._inputs, inputs, strict=True):
                     if not port.borrow(value):
@@ -187,7 +196,10 @@ class GraphModule:
         port = self._outputs[index]
         if (array := port.array) is None or not self._has_run:
             raise InputError("there are no outputs until a run has succeeded")
-        return port.wrapped(array) if out is None else out.copyfrom(array)
+        if out is not None:
+            return out.copyfrom(array)
+        self._has_lent = True
+        return port.wrapped(array)
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, or a copy in `out`.

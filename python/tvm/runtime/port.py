@@ -15,6 +15,7 @@ import numpy as np
 
 from tvm.error import InputError, ShapeError
 from tvm.runtime import system
+from tvm.runtime.abi import Slot
 from tvm.runtime.devices import Device
 from tvm.runtime.dtype import convert, dtype_name
 from tvm.runtime.executable import OBJECT, TensorInfo
@@ -37,7 +38,7 @@ class Port:
         """Point at the caller's array, if kernels can read it as it is. They never write to it."""
         if isinstance(value, DeviceArray):
             return False
-        source = as_numpy(value)
+        source = value if type(value) is np.ndarray else self._as_array(value)
         fits = source.dtype == self._dtype and self.info.accepts(source.shape)
         if not (fits and source.flags.c_contiguous and source.flags.aligned):
             return False
@@ -113,6 +114,15 @@ class Port:
         assert self.array is not None
         if self.array.nbytes <= MAX_COPIED_BYTES:
             return self.array.copy()
-        array, self.array, self._memory = self.array, None, np.empty(0, np.uint8)
-        self.words[:] = self._address = 0
+        array = self.array
+        self.let_go()
         return array
+
+    def let_go(self) -> None:
+        """Leave the output's memory to the arrays that are on it. The next run gets its own."""
+        self.array, self._memory = None, np.empty(0, np.uint8)
+        self.words[:] = self._address = 0
+
+    def holds(self, address: int) -> bool:
+        """Whether a run may write this output there."""
+        return 0 <= address - self._address < int(self.words[Slot.CAPACITY])

@@ -75,3 +75,7 @@ class DevicePort(Port):
         self.words[Slot.DATA] = self._address = self._block.start
         self.array = None
         return array
+
+    def let_go(self) -> None:
+        super().let_go()
+        self._block = None
