@@ -17,7 +17,7 @@ from tvm import relay
 from tvm.contrib.debugger import debug_executor
 from tvm.runtime.executable import Step
 from tvm.runtime.limits import Limits
-from tvm.runtime.timing import Row
+from tvm.runtime.profiling import Row
 
 ODD_NAME = '</script><img src=x onerror="document.title=1">$graph\x1b[2J'
 PROBE = """<script>

@@ -18,7 +18,7 @@ from tvm.relay.backend import selection
 from tvm.relay.backend.selection import Selection
 from tvm.runtime import load_module
 from tvm.runtime.graph_module import GraphModule
-from tvm.runtime.timing import Profile
+from tvm.runtime.profiling import Profile
 
 QUICK = "--repeat 1 --min-repeat-ms 0"
 CONVOLUTION = {"w": (24, 16, 3, 3)}, [("y", "Conv", ["x", "w"], {"pads": [1] * 4})]

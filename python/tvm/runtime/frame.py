@@ -15,7 +15,7 @@ from tvm.runtime.executable import OBJECT, Executable, fingerprint
 from tvm.runtime.native import RunContext
 from tvm.runtime.ndarray import DeviceArray, as_numpy
 from tvm.runtime.port import Port
-from tvm.runtime.timing import Profile
+from tvm.runtime.profiling import Profile
 
 
 class Frame:

@@ -18,7 +18,8 @@ from tvm.runtime.locks import refuse_after_fork
 from tvm.runtime.ndarray import NDArray, from_dlpack
 from tvm.runtime.params import load_param_dict
 from tvm.runtime.port import Port
-from tvm.runtime.timing import BenchmarkResult, Profile, measure
+from tvm.runtime.profiling import Profile
+from tvm.runtime.timing import BenchmarkResult, measure
 
 
 class GraphModule:

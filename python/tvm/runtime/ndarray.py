@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tvm.error import DeviceError, ShapeError
-from tvm.runtime.cuda import dlpack
+from tvm.runtime import dlpack
 from tvm.runtime.cuda.memory import Block
 from tvm.runtime.devices import CUDA, Device, cpu
 from tvm.runtime.dtype import convert, dtype_name

@@ -9,7 +9,7 @@ from importlib.resources import files
 from string import Template
 
 from tvm.runtime.limits import Limits
-from tvm.runtime.timing import HEADINGS, Profile, Row, printable
+from tvm.runtime.profiling import HEADINGS, Profile, Row, printable
 
 PLOT_WIDTH, PLOT_HEIGHT, MARGIN = 560, 380, 48
 BOX_LEFT, BOX_WIDTH, BOX_HEIGHT, PITCH, LABEL_LENGTH = 70, 470, 36, 50, 62

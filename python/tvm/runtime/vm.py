@@ -17,7 +17,8 @@ from tvm.runtime.frame import Frame
 from tvm.runtime.locks import refuse_after_fork
 from tvm.runtime.ndarray import NDArray
 from tvm.runtime.port import Port
-from tvm.runtime.timing import BenchmarkResult, Profile, measure
+from tvm.runtime.profiling import Profile
+from tvm.runtime.timing import BenchmarkResult, measure
 
 BYTECODE_FORMAT = b"tvm-relay bytecode 1\n"
 

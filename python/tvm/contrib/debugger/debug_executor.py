@@ -10,7 +10,7 @@ from tvm.contrib import graph_executor
 from tvm.runtime.devices import Device
 from tvm.runtime.executable import Executable
 from tvm.runtime.graph_module import GraphModule
-from tvm.runtime.timing import Profile
+from tvm.runtime.profiling import Profile
 
 
 class GraphModuleDebug(GraphModule):

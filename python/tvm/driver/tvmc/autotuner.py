@@ -18,7 +18,7 @@ from tvm.driver.tvmc.model import TVMCModel
 from tvm.driver.tvmc.progress import Progress
 from tvm.driver.tvmc.records import Answers, Record, Trial, read_records, write_records
 from tvm.driver.tvmc.trials import Bench, Effort, Plan
-from tvm.runtime.timing import printable
+from tvm.runtime.profiling import printable
 from tvm.target.target import Target
 
 MIN_SHARE = 0.002  # Of the model's time. A kernel with less is not worth compiling again.

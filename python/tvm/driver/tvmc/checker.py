@@ -18,7 +18,7 @@ from tvm.driver.tvmc.progress import Progress
 from tvm.driver.tvmc.references import Arrays, OnnxReference, Reference, Shapes, TorchReference
 from tvm.error import UnsupportedError
 from tvm.runtime.executable import Executable
-from tvm.runtime.timing import printable
+from tvm.runtime.profiling import printable
 from tvm.target.target import Target
 
 

@@ -14,7 +14,7 @@ from tvm.driver.tvmc.inputs import File
 from tvm.driver.tvmc.progress import Progress
 from tvm.error import UnsupportedError
 from tvm.runtime.package import load_module
-from tvm.runtime.timing import printable
+from tvm.runtime.profiling import printable
 
 Shapes = Mapping[str, Sequence[Any]] | None
 

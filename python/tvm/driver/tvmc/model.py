@@ -15,8 +15,9 @@ import numpy as np
 
 from tvm.driver.tvmc.arrays import write_arrays
 from tvm.driver.tvmc.errors import TVMCException, concerning
+from tvm.runtime.profiling import Profile
 from tvm.runtime.system import replacing
-from tvm.runtime.timing import BenchmarkResult, Profile
+from tvm.runtime.timing import BenchmarkResult
 
 if TYPE_CHECKING:
     from tvm.ir.module import IRModule

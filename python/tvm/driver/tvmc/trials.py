@@ -22,7 +22,7 @@ from tvm.error import TVMError, UnsupportedError
 from tvm.relay.backend.selection import Selection
 from tvm.runtime.executable import Executable
 from tvm.runtime.graph_module import GraphModule
-from tvm.runtime.timing import Profile
+from tvm.runtime.profiling import Profile
 
 Plan = Mapping[str, Answers]  # By kernel.
 

@@ -1,4 +1,4 @@
-"""DLPack capsules of GPU memory.
+"""DLPack capsules of what NumPy cannot share itself: GPU memory, and bfloat16.
 
 NumPy already makes and takes capsules, and frees them safely from any thread. So it is given an
 array that claims to be on the CPU and whose elements are never touched.
