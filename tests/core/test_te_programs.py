@@ -258,6 +258,19 @@ def test_a_module_of_several_functions(form, tmp_path):
         module["shift"](x, 2, tvm.nd.empty((3,)))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "uint64"])
+def test_a_scalar_argument_has_to_fit_its_type(dtype):
+    n, limits = te.var("n", dtype), np.iinfo(dtype)
+    y, out = te.compute((1,), lambda _: n), tvm.nd.empty(1, dtype)
+    function = tvm.build(te.create_schedule(y.op), [n, y], "llvm")
+    for value in (limits.min, limits.max):
+        function(value, out)
+        assert out.numpy().tolist() == [value]
+    for value in (limits.min - 1, limits.max + 1):
+        with pytest.raises(DTypeError, match=f"{dtype} cannot hold"):
+            function(value, out)
+
+
 def test_a_pass_over_loops():
     loops = []
 

@@ -46,3 +46,13 @@ def test_a_download_that_is_cut_short_leaves_no_file(tmp_path, monkeypatch):
         with pytest.raises(TVMError, match="ended after 4 bytes"):
             download(f"http://127.0.0.1:{server.server_port}/a", tmp_path / "a", retries=1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_download_that_times_out_says_so(tmp_path, monkeypatch):
+    def stall(*_):
+        raise TimeoutError("timed out")
+
+    (tmp_path / "source").touch()
+    monkeypatch.setattr("shutil.copyfileobj", stall)
+    with pytest.raises(TVMError, match="could not be downloaded: timed out"):
+        download((tmp_path / "source").as_uri(), tmp_path / "a")

@@ -10,7 +10,8 @@ from runtime_models import WEIGHT, difference, expected_layer, instance, layer, 
 import tvm
 from tvm import relay
 from tvm.contrib.graph_executor import GraphModule
-from tvm.error import DeviceError, DTypeError, InputError, ShapeError
+from tvm.error import DeviceError, DTypeError, InputError, ShapeError, UnsupportedError
+from tvm.runtime.vm import VirtualMachine
 
 A, B = np.float32([5, 7, 9]), np.float32([1, 2, 3])
 
@@ -119,6 +120,11 @@ def test_inputs_are_copied():
         (lambda m: m.get_input("a", tvm.nd.empty(3)), InputError, 'input "a" was never set'),
         (lambda m: m.get_output(0), InputError, "until a run has succeeded"),
         (lambda m: m.get_output(2), IndexError, "the model has 2"),
+        (lambda m: m.get_output("y"), IndexError, "no output 'y'.*from 0 on"),
+        (lambda m: m.get_output(-1), IndexError, "no output -1"),
+        (lambda m: m.set_output_zero_copy(0, A), DTypeError, "(?s)output 0.*an NDArray"),
+        (lambda m: m.benchmark("cpu"), TypeError, "a device such as tvm.cpu"),
+        (lambda m: m.benchmark(tvm.cpu(), repeats_to_cooldown=0), ValueError, "at least 1"),
         (lambda m: m.benchmark(tvm.cpu(), repeat=0), ValueError, "at least 1"),
         (lambda m: m.profile(repeat=0), ValueError, "at least 1"),
     ],
@@ -158,6 +164,19 @@ def test_making_an_instance_wrongly():
         GraphModule(layer()["default"])
     with pytest.raises(DeviceError, match="cannot run on cuda"):
         layer()["default"](tvm.cuda())
+
+
+@pytest.mark.parametrize("make", [GraphModule, VirtualMachine])
+def test_what_an_executor_is_made_from(make):
+    assert make(difference(), [tvm.cuda(), tvm.cpu()]).device == tvm.cpu()
+    for device in ("cpu", tvm.cpu, []):
+        with pytest.raises(TypeError, match="a device such as"):
+            make(difference(), device)
+    a = tvm.te.placeholder((3,))
+    b = tvm.te.compute((3,), lambda i: a[i])
+    functions = tvm.build(tvm.te.create_schedule(b.op), [a, b], "llvm", name="main")
+    with pytest.raises(UnsupportedError, match="not a model"):
+        make(functions, tvm.cpu())
 
 
 def test_a_folded_weight_may_be_passed_again_only_unchanged():

@@ -57,6 +57,8 @@ def test_copies_are_independent():
         (lambda: tvm.nd.array([1.0], tvm.cuda(99)), DeviceError, "NVIDIA driver"),
         (lambda: tvm.nd.from_dlpack(np.zeros((2, 3)).T), ShapeError, "contiguous"),
         (lambda: tvm.nd.from_dlpack([1.0]), TypeError, "a tensor or an unused capsule"),
+        (lambda: tvm.nd.array([1.0], "float32"), TypeError, "a device such as .*'float32'"),
+        (lambda: tvm.nd.empty(2, "int4").to_dlpack(), UnsupportedError, "int4"),
         (lambda: tvm.device("vulkan"), UnsupportedError, "vulkan"),
     ],
 )
@@ -65,7 +67,7 @@ def test_refusals(call, error, message):
         call()
 
 
-@pytest.mark.parametrize("name", ["cpu", "llvm", "llvm -mcpu=core-avx2", 1, tvm.cpu()])
+@pytest.mark.parametrize("name", ["cpu", "cpu:0", "llvm", "llvm -mcpu=core-avx2", 1, tvm.cpu()])
 def test_device_names(name):
     assert tvm.device(name) == tvm.cpu()
     assert tvm.device(name).exist
@@ -89,3 +91,17 @@ def test_exported_memory_outlives_the_array():
     gc.collect()
     assert_array_equal(view, [4, 3, 2, 1])
     assert_array_equal(again.numpy(), [4, 3, 2, 1])
+
+
+def test_a_device_name_may_have_a_number():
+    assert tvm.device("cuda:1") == tvm.cuda(1)
+
+
+def test_bfloat16_is_shared_with_pytorch():
+    import torch
+
+    tensor = torch.tensor([[1.5, -2]], dtype=torch.bfloat16)
+    array = tvm.nd.from_dlpack(tensor)
+    assert_array_equal(array.numpy(), np.array([[1.5, -2]], "bfloat16"), strict=True)
+    torch.from_dlpack(array).mul_(2)
+    assert tensor.tolist() == [[3, -4]]

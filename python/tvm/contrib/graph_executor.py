@@ -28,4 +28,4 @@ def create(
         raise PackageError("the graph is not what get_graph_json() returns") from None
     if not is_same:
         raise PackageError("the graph and the library come from different models")
-    return libmod.instantiate(device if isinstance(device, Device) else device[0])
+    return libmod.instantiate(device)

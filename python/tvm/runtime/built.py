@@ -15,11 +15,12 @@ import numpy as np
 
 from tvm.error import DeviceError, DTypeError, InputError, ShapeError, UnsupportedError
 from tvm.runtime.cuda.memory import VECTOR_BYTES
-from tvm.runtime.devices import CUDA, Device
+from tvm.runtime.devices import CUDA, Device, as_device
+from tvm.runtime.dtype import DTYPES, bit_width
 from tvm.runtime.executable import Executable, TensorInfo
 from tvm.runtime.locks import cached_property, refuse_after_fork
 from tvm.runtime.native import RunContext
-from tvm.runtime.ndarray import NDArray
+from tvm.runtime.ndarray import NDArray, as_ndarray
 from tvm.runtime.timing import BenchmarkResult, measure
 
 SCALAR = "scalar"  # In place of a parameter's nesting: a number, passed by value.
@@ -30,13 +31,17 @@ def _scalar_word(info: TensorInfo, value: Any, where: str) -> int:
     if not isinstance(value, numbers.Real if is_real else numbers.Integral | np.bool_):
         raise DTypeError(f"a number of type {info.dtype}", type(value).__name__, where)
     number: Any = value
-    return int(np.float64(number).view(np.int64)) if is_real else int(number)
+    if is_real:
+        return int(np.float64(number).view(np.int64))
+    number, count = int(number), 1 << (bit_width(info.dtype) if info.dtype in DTYPES else 64)
+    lowest = -count // 2 if info.dtype.startswith("int") else 0
+    if not lowest <= number < lowest + count:
+        raise DTypeError(info.dtype, f"{number}, which {info.dtype} cannot hold", where)
+    return int(number - (1 << 64) if number >= 1 << 63 else number)
 
 
 def _tensor_words(info: TensorInfo, value: Any, where: str, device: Device) -> list[int]:
-    if not isinstance(value, NDArray):
-        raise DTypeError("an NDArray", type(value).__name__, where)
-    if not info.accepts(value.shape):
+    if not info.accepts(as_ndarray(value, where).shape):
         raise ShapeError(str(info), str(TensorInfo("", value.dtype, value.shape)), where)
     if value.dtype != info.dtype:
         raise DTypeError(info.dtype, value.dtype, where)
@@ -119,7 +124,7 @@ class FunctionModule(Executable):
     def __call__(self, *values: Any) -> None:
         self.entry_func(*values)
 
-    def instantiate(self, device: Device) -> Any:
+    def require_model(self) -> None:
         raise UnsupportedError("this module holds functions from tvm.build, not a model: call it")
 
     def time_evaluator(
@@ -136,7 +141,7 @@ class FunctionModule(Executable):
         f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
         """A function of the same arguments that returns how long a call takes."""
-        dev.require()
+        as_device(dev).require()
         if cache_flush_bytes or f_preproc:
             raise UnsupportedError(
                 "time_evaluator supports neither cache_flush_bytes nor f_preproc"
@@ -145,7 +150,8 @@ class FunctionModule(Executable):
 
         def time(*values: Any) -> BenchmarkResult:
             call = function.bound(values)
-            return measure(call, repeat, number, min_repeat_ms, cooldown_interval_ms, dev.sync)
+            pause = cooldown_interval_ms, repeats_to_cooldown
+            return measure(call, repeat, number, min_repeat_ms, *pause, dev.sync)
 
         return time
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import attrs
@@ -59,12 +60,22 @@ class Device:
         return f"{'cpu' if self.device_type == CPU else 'cuda'}({self.device_id})"
 
 
+def as_device(given: object) -> Device:
+    """For an argument that has to be a device already."""
+    if not isinstance(given, Device):
+        got = repr(given) if isinstance(given, str) else type(given).__name__
+        raise TypeError(f"expected a device such as tvm.cpu(), got {got}")
+    return given
+
+
 def device(dev_type: object, dev_id: int = 0) -> Device:
-    """The device with this name or number, or the one that runs this target."""
+    """The device with this number, with a name such as "cuda:1", or that runs this target."""
     if isinstance(dev_type, Device):
         return dev_type
     named = dev_type.get("kind") if isinstance(dev_type, Mapping) else dev_type
     name = str(named).strip().lower().partition(" ")[0]
+    if numbered := re.fullmatch(r"(\w+):([0-9]+)", name):
+        name, dev_id = numbered[1], int(numbered[2])
     kind = CUDA if name.startswith("nvidia/") else _KINDS.get(name, dev_type)
     if kind not in (CPU, CUDA):
         raise UnsupportedError(f"unknown device {dev_type!r}: expected one of {', '.join(_KINDS)}")

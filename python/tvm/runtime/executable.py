@@ -16,7 +16,7 @@ from tvm.error import DeviceError, UnsupportedError
 from tvm.runtime.abi import Slot
 from tvm.runtime.cuda.context import DeviceContext
 from tvm.runtime.cuda.module import DeviceCode, Resident
-from tvm.runtime.devices import CUDA, Device, cpu, cuda
+from tvm.runtime.devices import Device, as_device, cpu, cuda
 from tvm.runtime.locks import cached_property
 from tvm.runtime.native import Library, MachineCode, RunContext, best_level
 from tvm.runtime.ndarray import NDArray
@@ -194,15 +194,22 @@ class Executable:
         """Instances on one GPU share its copy of the weights, which goes with the last of them."""
         return WeakValueDictionary()
 
-    def new_context(self, device: Device) -> RunContext:
-        if (device.device_type == CUDA) != bool(self.gpu_code):
+    def require_model(self) -> None:
+        """Raise if the entries are not those of a model, whose frames the executors fill in."""
+
+    def new_context(self, devices: Device | Sequence[Device]) -> RunContext:
+        """On the first of `devices` that is of the model's kind."""
+        listed = devices if isinstance(devices, list | tuple) and devices else [devices]
+        given, kind = list(map(as_device, listed)), self.default_device.device_type
+        device = next((each for each in given if each.device_type == kind), given[0])
+        if device.device_type != kind:
             raise DeviceError(f'a model built for "{self.target}" cannot run on {device}')
         if not self.gpu_code:
             return RunContext(self.library, self.constants.ctypes.data, cpu())
         resident = self._residents.get(device) or Resident(self.gpu_code, self.constants, device)
         return DeviceContext(self.library, self._residents.setdefault(device, resident), device)
 
-    def instantiate(self, device: Device) -> GraphModule:
+    def instantiate(self, device: Device | Sequence[Device]) -> GraphModule:
         from tvm.runtime.graph_module import GraphModule
 
         return GraphModule(self, device)

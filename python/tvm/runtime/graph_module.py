@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tvm.error import DeviceError, InputError, ShapeError, TVMError, UnsupportedError
-from tvm.runtime.devices import Device
+from tvm.runtime.devices import Device, as_device
 from tvm.runtime.executable import OBJECT, Executable
 from tvm.runtime.frame import Frame
 from tvm.runtime.locks import refuse_after_fork
-from tvm.runtime.ndarray import NDArray, from_dlpack
+from tvm.runtime.ndarray import NDArray, as_ndarray, from_dlpack
 from tvm.runtime.params import load_param_dict
 from tvm.runtime.port import Port
 from tvm.runtime.profiling import Profile
@@ -25,27 +25,31 @@ from tvm.runtime.timing import BenchmarkResult, measure
 class GraphModule:
     """Set inputs, run, and read outputs. Each thread needs an instance of its own."""
 
-    def __new__(cls, module: GraphModule | Executable, device: Device | None = None) -> GraphModule:
+    def __new__(cls, module: GraphModule | Executable, device: object = None) -> GraphModule:
         """`lib["default"](device)` is an instance already, so wrapping it changes nothing."""
         return module if isinstance(module, GraphModule) else super().__new__(cls)
 
-    def __init__(self, module: GraphModule | Executable, device: Device | None = None) -> None:
+    def __init__(
+        self, module: GraphModule | Executable, device: Device | Sequence[Device] | None = None
+    ) -> None:
         if isinstance(module, GraphModule):
             return
         if not isinstance(module, Executable):
             raise TypeError(
                 f'GraphModule takes lib["default"](device), not {type(module).__name__}'
             )
+        module.require_model()
         self.executable = module
         if any(info.dtype == OBJECT for info in (*module.inputs, *module.outputs)):
             raise UnsupportedError("a model that takes or returns lists needs a VirtualMachine")
-        self._frame = Frame(module, "main", module.new_context(device or module.default_device))
-        self.device = self._frame.context.device
+        context = module.new_context(module.default_device if device is None else device)
+        self._frame, self.device = Frame(module, "main", context), context.device
         self._inputs, self._outputs = self._frame.inputs, self._frame.outputs
         self._by_name = {port.info.name: port for port in self._inputs}
         self._by_key: dict[str | int, Port] = dict(
             [*enumerate(self._inputs), *self._by_name.items()]
         )
+        self._by_index = dict(enumerate(self._outputs))
         self._resizable = [port for port in self._outputs if None in port.info.shape]
         self._destinations: dict[int, NDArray] = {}
         self._has_run = False
@@ -70,6 +74,11 @@ class GraphModule:
             known = ", ".join(f'"{name}"' for name in self._by_name) or "none"
             raise InputError(f'unknown input "{key}"; the inputs are: {known}')
         return self._by_key[key]
+
+    def _output(self, index: int) -> Port:
+        if index not in self._by_index:
+            raise IndexError(f"no output {index!r}: the model has {len(self._outputs)}, from 0 on")
+        return self._by_index[index]
 
     def _set(self, key: str | int, value: Any) -> None:
         if key in self._by_key or not self._frame.is_folded(key, value):
@@ -102,11 +111,9 @@ class GraphModule:
 
     def set_output_zero_copy(self, key: int, value: NDArray) -> None:
         """Have each run leave an output in `value` too. That takes one copy."""
-        if not 0 <= key < len(self._outputs):
-            raise IndexError(f"no output {key}: the model has {len(self._outputs)}")
-        info = self._outputs[key].info
-        if value.dtype != info.dtype or not info.accepts(value.shape):
-            raise ShapeError(str(info), f"{value.dtype}{list(value.shape)}", f"output {key}")
+        info, where = self._output(key).info, f"output {key}"
+        if as_ndarray(value, where).dtype != info.dtype or not info.accepts(value.shape):
+            raise ShapeError(str(info), f"{value.dtype}{list(value.shape)}", where)
         with self._lock:
             self._destinations[key] = value
 
@@ -192,13 +199,11 @@ class GraphModule:
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """The module's own buffer, which the next run overwrites, or a copy in `out`."""
-        if not 0 <= index < len(self._outputs):
-            raise IndexError(f"no output {index}: the model has {len(self._outputs)}")
-        port = self._outputs[index]
+        port = self._output(index)
         if (array := port.array) is None or not self._has_run:
             raise InputError("there are no outputs until a run has succeeded")
         if out is not None:
-            return out.copyfrom(array)
+            return as_ndarray(out, "get_output").copyfrom(array)
         self._has_lent = True
         return port.wrapped(array)
 
@@ -213,7 +218,7 @@ class GraphModule:
                 return port.wrapped(port.write_zeros() if port.array is None else port.array)
             if port.array is None:
                 raise InputError(f'input "{port.info.name}" was never set')
-            return out.copyfrom(port.array)
+            return as_ndarray(out, "get_input").copyfrom(port.array)
 
     def get_num_inputs(self) -> int:
         return len(self._inputs)
@@ -263,7 +268,7 @@ class GraphModule:
 
         Inputs of fixed shape that were never set are zeros while the timing lasts.
         """
-        device.require()
+        as_device(device).require()
         self.set_input(**inputs)
         with self._zeros_for_unset_inputs():
             values = {name: self.get_input(name).numpy() for name in self._by_name}
@@ -273,8 +278,8 @@ class GraphModule:
                 return [self.get_output(index).numpy() for index in range(len(self._outputs))]
 
             call = whole if end_to_end else self[func_name]
-            cooldown = cooldown_interval_ms / repeats_to_cooldown
-            return measure(call, repeat, number, min_repeat_ms or 0, cooldown, self.device.sync)
+            pause = cooldown_interval_ms, repeats_to_cooldown
+            return measure(call, repeat, number, min_repeat_ms or 0, *pause, self.device.sync)
 
     def time_evaluator(
         self,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tvm.error import DeviceError, ShapeError
+from tvm.error import DeviceError, DTypeError, ShapeError
 from tvm.runtime import dlpack
 from tvm.runtime.cuda.memory import Block
-from tvm.runtime.devices import CUDA, Device, cpu
-from tvm.runtime.dtype import convert, dtype_name
+from tvm.runtime.devices import CUDA, Device, as_device, cpu
+from tvm.runtime.dtype import NARROW, convert, dtype_name
 from tvm.runtime.system import allocate
 
 _CPU = cpu()
@@ -62,7 +62,10 @@ class NDArray:
         return type(other) is NDArray and self.view is other.view
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.view.__dlpack__(**options)
+        if self.dtype not in NARROW:
+            return self.view.__dlpack__(**options)
+        view = self.numpy() if options.get("copy") else self.view
+        return dlpack.pack(view, view.ctypes.data, self.shape, self.dtype, self.device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.device_id
@@ -133,6 +136,13 @@ class DeviceArray(NDArray):
         return dlpack.pack(self.owner, self.address, self.shape, self.dtype, self.device)
 
 
+def as_ndarray(value: object, where: str) -> NDArray:
+    """For an argument that is used in place, where a converted copy would not do."""
+    if not isinstance(value, NDArray):
+        raise DTypeError("an NDArray", type(value).__name__, where)
+    return value
+
+
 def as_numpy(value: Any) -> np.ndarray:
     """An NDArray, an array or a list as a NumPy array, without a copy where that is possible."""
     if isinstance(value, NDArray):
@@ -146,7 +156,7 @@ def empty(
     device: Device = _CPU,
     mem_scope: None = None,
 ) -> NDArray:
-    device.require()
+    as_device(device).require()
     sizes = tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
     if min(sizes, default=0) < 0:
         raise ShapeError("sizes of 0 or more", f"shape {sizes}", "nd.empty")
@@ -170,6 +180,8 @@ def from_dlpack(dltensor: Any) -> NDArray:
         view, device = dlpack.unpack(dltensor)
     elif dltensor.__dlpack_device__()[0] == CUDA:
         view, device = dlpack.unpack(dltensor.__dlpack__(stream=dlpack.DEFAULT_STREAM))
+    elif "bfloat16" in str(getattr(dltensor, "dtype", "")):
+        view, device = dlpack.unpack(dltensor.__dlpack__())
     else:
         view, device = np.from_dlpack(dltensor), _CPU
     dtype = dtype_name(view.dtype)

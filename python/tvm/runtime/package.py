@@ -8,7 +8,7 @@ import json
 import os
 import tarfile
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,6 +31,7 @@ from tvm.runtime.executable import (
     TensorInfo,
     leaf_count,
 )
+from tvm.runtime.locks import cached_property
 from tvm.runtime.native import MachineCode, best_level
 
 FORMAT = "tvm-relay package"

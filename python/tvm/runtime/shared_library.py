@@ -31,7 +31,7 @@ package: .incbin {{}}
 .section .note.GNU-stack,"",%progbits
 """
 _OPTIONS = (
-    *("-shared", "-fPIC", "-O1", "-fvisibility=hidden", "-pthread"),
+    *("-O1", "-fvisibility=hidden", "-pthread"),
     "-Wl,-Bsymbolic",  # Every library has the same symbols, and has to call its own.
     "-Wl,-z,now,--wrap=pthread_create",  # For c/workers.c.
     # Behind everything else, so that weights of any size never come between code and its data.
@@ -62,12 +62,21 @@ def _object_for(image: bytes, level: int) -> bytes:
 
 def _compiler(cc: str | None, architecture: str) -> list[str]:
     usual = "cc" if architecture == platform.machine() else f"{architecture}-linux-gnu-gcc"
-    compiler = shlex.split(cc or os.environ.get("CC") or usual)
+    compiler = shlex.split(cc or "") or shlex.split(os.environ.get("CC", "")) or [usual]
     if not shutil.which(compiler[0]):
         raise PackageError(
             f"a .so file needs {compiler[0]} to link it; a .tar package needs nothing"
         )
     return compiler
+
+
+def link(arguments: Sequence[str | os.PathLike[str]], cc: str | None, architecture: str) -> None:
+    """Make a shared library with the C compiler `cc`, or `$CC`, or the architecture's usual one."""
+    compiler = _compiler(cc, architecture)
+    command = [*compiler, "-shared", "-fPIC", *arguments]
+    linked = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if linked.returncode:
+        raise PackageError(f"{compiler[0]} could not link the model: {linked.stderr.strip()}")
 
 
 def write(
@@ -78,7 +87,6 @@ def write(
     options: Sequence[str],
 ) -> None:
     """`write_package` returns the offset of each level's weights."""
-    compiler = _compiler(cc, levels[0].code.architecture)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with (folder / "package.tar").open("wb") as package:
@@ -94,13 +102,11 @@ def write(
                 sources[f"{n}-{number}.o"] = _object_for(image, n)
         for source, data in sources.items():
             (folder / source).write_bytes(data)
-        command: list[str | Path] = [*compiler, *_OPTIONS, "-I", c_interface.include_dir()]
+        command: list[str | Path] = [*_OPTIONS, "-I", c_interface.include_dir()]
         command += ["-x", "c", *sorted(folder.glob("*.c"))]
         command += ["-x", "none", *sorted(folder.glob("*.[os]"))]
         command += [*options, "-lm", "-o", folder / "model.so"]
-        linked = subprocess.run(command, capture_output=True, text=True)
-        if linked.returncode:
-            raise PackageError(f"{compiler[0]} could not link the model: {linked.stderr.strip()}")
+        link(command, cc, levels[0].code.architecture)
         with (folder / "model.so").open("rb") as library:
             shutil.copyfileobj(library, file)
 

@@ -83,4 +83,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
+        if error.errno is None:  # Not the file's fault, but that of what was being copied to it.
+            raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

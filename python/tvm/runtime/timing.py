@@ -28,14 +28,18 @@ def measure(
     number: int,
     min_repeat_ms: float = 0,
     cooldown_ms: float = 0,
+    repeats_to_cooldown: int = 1,
     finish: Callable[[], object] = lambda: None,
 ) -> BenchmarkResult:
     """After one call to warm up, time `repeat` batches of at least `number` calls.
 
+    It sleeps for `cooldown_ms` after every `repeats_to_cooldown` batches.
     `finish` waits for the work that the calls have only queued.
     """
-    if repeat < 1 or number < 1:
-        raise ValueError(f"repeat and number must be at least 1, not {repeat} and {number}")
+    counts = {"repeat": repeat, "number": number, "repeats_to_cooldown": repeats_to_cooldown}
+    for name, count in counts.items():
+        if count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}")
     call()
     finish()
     results = []
@@ -46,6 +50,6 @@ def measure(
             calls += 1
         finish()
         results.append((time.perf_counter() - start) / calls)
-        if cooldown_ms:
+        if cooldown_ms and len(results) % repeats_to_cooldown == 0:
             time.sleep(cooldown_ms / 1e3)
     return BenchmarkResult(results)

@@ -11,11 +11,11 @@ from tvm.error import InputError, PackageError
 from tvm.runtime import executable
 from tvm.runtime.abi import Slot
 from tvm.runtime.container import ADT, HeapValue, packed, read_object, unpacked
-from tvm.runtime.devices import Device
+from tvm.runtime.devices import Device, as_device
 from tvm.runtime.executable import OBJECT, leaf_count
 from tvm.runtime.frame import Frame
 from tvm.runtime.locks import refuse_after_fork
-from tvm.runtime.ndarray import NDArray
+from tvm.runtime.ndarray import NDArray, as_ndarray
 from tvm.runtime.port import Port
 from tvm.runtime.profiling import Profile
 from tvm.runtime.timing import BenchmarkResult, measure
@@ -24,6 +24,8 @@ BYTECODE_FORMAT = b"tvm-relay bytecode 1\n"
 
 
 def _entry(module: executable.Executable, name: str) -> executable.Entry:
+    if not isinstance(name, str):
+        raise TypeError(f'expected a function name such as "main", got {type(name).__name__}')
     if name not in module.entries:
         raise InputError(f'unknown function "{name}"; there are: {", ".join(module.entries)}')
     return module.entries[name]
@@ -157,11 +159,10 @@ class VirtualMachine:
     ) -> None:
         if not isinstance(exe, Executable | executable.Executable):
             raise TypeError(f"VirtualMachine takes an executable, not {type(exe).__name__}")
-        devices = list(device) if isinstance(device, Sequence) else [device]
         self.executable = exe.mod if isinstance(exe, Executable) else exe
-        wanted = self.executable.default_device.device_type
-        self.device = next((each for each in devices if each.device_type == wanted), devices[0])
-        self._context = self.executable.new_context(self.device)
+        self.executable.require_model()
+        self._context = self.executable.new_context(device)
+        self.device = self._context.device
         self._functions: dict[str, _Function] = {}
         self._outputs: list[Any] | None = None
         self._lock = threading.RLock()
@@ -172,7 +173,7 @@ class VirtualMachine:
         return VirtualMachine, (self.executable, self.device)
 
     def _function(self, name: str) -> _Function:
-        if name not in self._functions:
+        if not isinstance(name, str) or name not in self._functions:
             _entry(self.executable, name)
             self._functions[name] = _Function(Frame(self.executable, name, self._context))
         return self._functions[name]
@@ -231,7 +232,7 @@ class VirtualMachine:
             self.set_input(func_name, **input_args)
             results = _leaves(self.invoke(func_name), nesting, func_name)
         for out, result in zip(output_args, results, strict=True):
-            out.copyfrom(result)
+            as_ndarray(out, "invoke_with_outputs").copyfrom(result)
 
     def get_input_index(self, input_name: str, func_name: str = "main") -> int:
         names = self._function(func_name).names
@@ -253,12 +254,12 @@ class VirtualMachine:
         **kwargs: Any,
     ) -> BenchmarkResult:
         """Time `invoke`; with `end_to_end`, copying the arguments in too."""
-        device.require()
+        as_device(device).require()
         self.set_input(func_name, *args, **kwargs)
         call: Callable[[], Any] = partial(self.invoke, func_name)
         call = partial(call, *args, **kwargs) if end_to_end else call
-        cooldown = cooldown_interval_ms / repeats_to_cooldown
-        return measure(call, repeat, number, min_repeat_ms or 0, cooldown, self.device.sync)
+        pause = cooldown_interval_ms, repeats_to_cooldown
+        return measure(call, repeat, number, min_repeat_ms or 0, *pause, self.device.sync)
 
     @property
     def module(self) -> VirtualMachine:

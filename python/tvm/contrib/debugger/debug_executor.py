@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,10 @@ class GraphModuleDebug(GraphModule):
 
 
 def create(
-    graph_json_str: str, libmod: Executable, device: Device, dump_root: str | None = None
+    graph_json_str: str,
+    libmod: Executable,
+    device: Device | Sequence[Device],
+    dump_root: str | None = None,
 ) -> GraphModuleDebug:
     """With `dump_root`, each run also writes profile.txt and profile.html there."""
     module = GraphModuleDebug(
