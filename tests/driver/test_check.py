@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from driver_models import normal, residual, save
+from driver_models import chain, normal, residual, save
 
+import tvm
 from tvm.driver import tvmc
 from tvm.driver.tvmc.comparison import compare
 from tvm.driver.tvmc.main import main
@@ -54,6 +55,22 @@ def test_pytorch(tmp_path, monkeypatch):
     assert "No node can be named" in str(tvmc.check(tmp_path / "m.pt", shape_dict={"x": [3, 4]}))
 
 
+def test_an_ndarray_in_and_an_output_that_is_listed_twice(tmp_path):
+    model = chain((2, 3), {}, [("y", "Relu", ["x"])])
+    model.graph.output.append(model.graph.output[0])
+    save(model, tmp_path / "m.onnx")
+    assert tvmc.check(tmp_path / "m.onnx", inputs={"x": tvm.nd.array(normal(2, 3))}).agrees
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_program_that_takes_bfloat16(tmp_path):
+    import torch
+
+    example = (torch.ones(3, dtype=torch.bfloat16),)
+    torch.export.save(torch.export.export(torch.nn.ReLU(), example), tmp_path / "m.pt2")
+    assert tvmc.check(tmp_path / "m.pt2").agrees
+
+
 @pytest.mark.parametrize(
     ("got", "expected", "agrees"),
     [
@@ -65,6 +82,8 @@ def test_pytorch(tmp_path, monkeypatch):
         ([0.0], [0.0], True),
         ([1.0], [0.0], False),
         ([], [], True),
+        ([1.000001e200], [1e200], True),
+        ([2e-200], [1e-200], False),
         ([[1.0]], [1.0], False),
         ([100001], [100000], False),
     ],

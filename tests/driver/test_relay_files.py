@@ -22,6 +22,12 @@ def test_parameters_with_no_shape_given_become_weights(tmp_path):
         np.testing.assert_array_equal(result.get_output("output_0"), expected, strict=True)
 
 
+@pytest.mark.parametrize("kind", ["Tensor[(?), float32]", "(float32, int32)"])
+def test_a_parameter_that_cannot_be_filled_stays_an_input(kind, tmp_path):
+    (tmp_path / "m.relay").write_text(TEXT.replace("(%x: ", f"(%other: {kind}, %x: "))
+    assert list(tvmc.load(tmp_path / "m.relay", shape_dict={"x": [2, 4]}).params) == ["w"]
+
+
 @pytest.mark.parametrize(("text", "message"), [
     (lambda: TEXT.replace("%w)", "%v)"), "m.relay:2:84: the variable %v"),
     (lambda: TEXT.replace("main", "other"), 'named "main"'),

@@ -9,10 +9,11 @@ import pytest
 from driver_models import INPUTS, affine, expected, save
 from numpy.testing import assert_array_equal
 
-from tvm import IRModule, relay
+from tvm import IRModule, build, relay, te
 from tvm.driver import tvmc
 from tvm.driver.tvmc.progress import Progress
 from tvm.error import ShapeError
+from tvm.runtime.dtype import dtype_name
 
 
 @pytest.fixture
@@ -53,6 +54,28 @@ def test_a_model_made_in_relay_with_two_outputs():
         "output_0": [3, 4],
         "output_1": [2, 3],
     }
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wide"), [("bfloat16", "float32"), ("float8_e5m2", "float32"), ("int4", "int8")]
+)
+def test_narrow_outputs_are_saved_as_numbers(dtype, wide, tmp_path):
+    tvmc.TVMCResult({"output_0": np.array([1, -2], dtype_name(dtype))}).save(tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as arrays:
+        assert_array_equal(arrays["output_0"], np.array([1, -2], wide), strict=True)
+
+
+@pytest.mark.parametrize("function", ["compile", "tune", "run"])
+def test_a_path_in_place_of_an_object(function):
+    with pytest.raises(TypeError, match=r"expected the result of tvmc.*got str"):
+        getattr(tvmc, function)("m.onnx")
+
+
+def test_a_package_of_functions_is_not_a_model(tmp_path):
+    y = te.compute((3,), lambda i: i)
+    build(te.create_schedule(y.op), [y], "llvm").export_library(tmp_path / "f.tar")
+    with pytest.raises(tvmc.TVMCException, match="not a model"):
+        tvmc.inspect(tmp_path / "f.tar")
 
 
 def test_keywords_that_do_not_apply_are_refused_by_name(model):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tvm.driver.tvmc.errors import concerning, require_contents
 from tvm.error import InputError
+from tvm.runtime.dtype import widened
 from tvm.runtime.system import replacing
 
 
@@ -35,7 +36,11 @@ def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         raise InputError(f'"{name}" cannot be read as an array of numbers ({error})') from error
 
 
-def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
-    """Write to exactly `path`. Given a name instead of a file, NumPy would append ".npz"."""
+def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write to exactly `path`. Given a name instead of a file, NumPy would append ".npz".
+
+    The format has no names for types such as bfloat16, so a wider one holds their values.
+    """
+    plain: dict[str, Any] = {name: widened(array) for name, array in arrays.items()}
     with concerning(path), replacing(path) as file:
-        np.savez(file, **arrays)
+        np.savez(file, **plain)

@@ -18,6 +18,7 @@ from tvm.driver.tvmc.model import TVMCModel
 from tvm.driver.tvmc.progress import Progress
 from tvm.driver.tvmc.records import Answers, Record, Trial, read_records, write_records
 from tvm.driver.tvmc.trials import Bench, Effort, Plan
+from tvm.runtime.ndarray import as_numpy
 from tvm.runtime.profiling import printable
 from tvm.target.target import Target
 
@@ -156,6 +157,7 @@ def tune_model(
     records last as long as the model, and `compile` uses them. `options` are those of `compile`
     that change the code.
     """
+    TVMCModel.require(tvmc_model)
     deadline, recipe = time.monotonic() + time_budget, Recipe.of(target, **options)
     path = tvmc_model.own_records_path if tuning_records is None else tuning_records
     require_destination(path)
@@ -172,7 +174,7 @@ def tune_model(
         picked = _picked(keys, tasks)
         if tasks != "list":
             shapes = " ".join(
-                str(list(np.shape(bench.inputs[name]))) for name in sorted(bench.inputs)
+                str(list(as_numpy(bench.inputs[name]).shape)) for name in sorted(bench.inputs)
             )
             for key in picked:
                 if key not in records or records[key].shapes != shapes:

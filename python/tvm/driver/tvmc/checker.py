@@ -13,11 +13,12 @@ from tvm.driver.tvmc.comparison import Comparison, compare
 from tvm.driver.tvmc.compiler import Recipe
 from tvm.driver.tvmc.errors import concerning
 from tvm.driver.tvmc.frontends import format_of
-from tvm.driver.tvmc.inputs import File, Inputs, blaming_inputs, gather_inputs
+from tvm.driver.tvmc.inputs import File, Inputs, Shapes, blaming_inputs, gather_inputs
 from tvm.driver.tvmc.progress import Progress
-from tvm.driver.tvmc.references import Arrays, OnnxReference, Reference, Shapes, TorchReference
+from tvm.driver.tvmc.references import Arrays, OnnxReference, Reference, TorchReference
 from tvm.error import UnsupportedError
 from tvm.runtime.executable import Executable
+from tvm.runtime.ndarray import as_numpy
 from tvm.runtime.profiling import printable
 from tvm.target.target import Target
 
@@ -82,7 +83,7 @@ def check_model(
         given = gather_inputs(whole, inputs, fill_mode, path)
         with blaming_inputs(inputs, path):
             results = outputs_of(whole, given)
-        given = {info.name: np.asarray(given[info.name], info.dtype) for info in whole.inputs}
+        given = {info.name: as_numpy(given[info.name]).astype(info.dtype) for info in whole.inputs}
 
         def compared(got: Sequence[np.ndarray], expected: Arrays) -> list[Comparison]:
             pairs = zip(got, expected.items(), strict=True)

@@ -35,9 +35,9 @@ def compare(
     finite = np.isfinite(got) & np.isfinite(expected)
     if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
         return Comparison(name, False, "NaN or infinity in other places")
-    distance, size = (
-        float(np.linalg.norm(x)) for x in (got[finite] - expected[finite], expected[finite])
-    )
+    scale = np.abs(expected[finite]).max(initial=0) or 1  # Squares must stay in float64's range.
+    got, expected = got[finite] / scale, expected[finite] / scale
+    distance, size = float(np.linalg.norm(got - expected)), float(np.linalg.norm(expected))
     error = distance / size if size else math.inf if distance else 0.0
     return Comparison(
         name, error <= tolerance, f"relative error {error:.1e} (at most {tolerance:g})"

@@ -67,6 +67,13 @@ def _configuration(given: Mapping[str, Any] | Sequence[str] | None) -> Mapping[s
     return config
 
 
+def _words(command: str | None) -> list[str]:
+    try:
+        return shlex.split(command or "")
+    except ValueError as error:
+        raise TVMCException(f"{command!r} cannot be split into words: {error}") from None
+
+
 def _target(target: str | Target, host: Any, options: Mapping[str, Mapping[str, Any]]) -> Target:
     """`options` are by kind, such as {"llvm": {"mcpu": "x86-64-v3"}}. A GPU's host takes "llvm"."""
 
@@ -196,6 +203,7 @@ def compile_model(
     Each kind of code in `dump_code` is written to `<package_path>.<kind>`. `options` are the
     arguments of `Recipe.of` and the fields of `Recipe`.
     """
+    TVMCModel.require(tvmc_model)
     recipe = Recipe.of(target, opt_level=opt_level, **options)
     _choose(str(executor), Executor.list_registered(), "use the executor")
     _choose(str(runtime), Runtime.list_registered(), "use the runtime")
@@ -204,6 +212,7 @@ def compile_model(
     before, after = (
         _choose(x, PASSES, "print at the pass") for x in (print_ir_before, print_ir_after)
     )
+    linker, link_options = shlex.join(_words(cross)), _words(cross_options)
     package = TVMCPackage("")
     package.package_path = (
         temporary_path(package, "module.tar") if package_path is None else package_path
@@ -216,9 +225,7 @@ def compile_model(
             executable = recipe.build(tvmc_model, None, [*watchers, progress])
         progress.detail = f"writing {package.package_path}"
         with concerning(None):
-            executable.export_library(
-                package.package_path, cc=cross, options=shlex.split(cross_options or "")
-            )
+            executable.export_library(package.package_path, cc=linker, options=link_options)
             for kind in kinds:
                 with replacing(f"{package.package_path}.{kind}") as file:
                     file.write(executable.get_source(kind).encode())

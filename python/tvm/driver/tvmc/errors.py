@@ -49,7 +49,7 @@ def require_contents(path: str | os.PathLike[str]) -> None:
             raise TVMCException(f"{path}: a Git LFS pointer; fetch the file with `git lfs pull`")
 
 
-def require_destination(path: str | os.PathLike[str]) -> None:
+def require_destination(path: str | os.PathLike[str], *inputs: str | None) -> None:
     """Refuse a path that cannot be written before the work is done, rather than after it."""
     if not os.fspath(path):
         raise TVMCException("the name of the output file is empty")
@@ -58,3 +58,6 @@ def require_destination(path: str | os.PathLike[str]) -> None:
         raise TVMCException(f"{path}: the folder {folder} does not exist")
     if os.path.isdir(path):
         raise TVMCException(f"{path}: is a folder; give the name of a file")
+    files = [each for each in inputs if each and os.path.isfile(each)]
+    if os.path.isfile(path) and any(os.path.samefile(path, each) for each in files):
+        raise TVMCException(f"{path}: is an input too; give the output another name")

@@ -93,7 +93,7 @@ def for_compile(parser: argparse.ArgumentParser) -> None:
 def for_run(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("PATH", help="a package that `tvmc compile` wrote")
-    add("--device", help="cpu or cuda (default: the kind that the package was built for)")
+    add("--device", help="cpu, cuda or cuda:N (default: the kind that the package was built for)")
     _inputs(parser)
     add("-o", "--outputs", help="the .npz file to write output_0, output_1, ... to")
     add("--print-time", dest="benchmark", action="store_true", help="time the model")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tvm.driver.tvmc.errors import concerning, require_contents
+from tvm.driver.tvmc.inputs import File, Shapes
 from tvm.driver.tvmc.model import TVMCModel
 from tvm.driver.tvmc.progress import Progress
 from tvm.driver.tvmc.pytorch_files import read_pytorch
@@ -34,7 +34,7 @@ OTHER_FORMATS = {
 }
 
 
-def read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
+def read_onnx(path: File) -> onnx.ModelProto:
     with open(path, "rb") as file:
         data = file.read()
     try:
@@ -55,7 +55,7 @@ def read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
     return model
 
 
-def format_of(path: str | os.PathLike[str], model_format: str | None) -> str:
+def format_of(path: File, model_format: str | None) -> str:
     """One of "onnx", "pytorch" and "relay", for a file that is there to be read."""
     kind = (model_format or OTHER_FORMATS.get(Path(path).suffix.lower(), "onnx")).lower()
     if kind not in ("onnx", "pytorch", "relay"):
@@ -67,9 +67,9 @@ def format_of(path: str | os.PathLike[str], model_format: str | None) -> str:
 
 
 def load_model(
-    path: str | os.PathLike[str],
+    path: File,
     model_format: str | None = None,
-    shape_dict: Mapping[str, Sequence[Any]] | None = None,
+    shape_dict: Shapes = None,
     **options: Any,
 ) -> TVMCModel:
     """Import a model. `options` go to `from_onnx` or `from_pytorch`."""

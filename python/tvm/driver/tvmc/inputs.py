@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,6 +16,7 @@ from tvm.runtime.executable import Executable, TensorInfo
 
 File = str | os.PathLike[str]
 Inputs = Mapping[str, Any] | File | None
+Shapes = Mapping[str, Sequence[Any]] | None  # By the name of an input.
 
 
 def _random(shape: tuple[int, ...], dtype: str) -> np.ndarray:

@@ -10,13 +10,11 @@ from typing import Any
 import attrs
 
 from tvm.driver.tvmc.errors import concerning, one_line, require_contents
-from tvm.driver.tvmc.inputs import File
+from tvm.driver.tvmc.inputs import File, Shapes
 from tvm.driver.tvmc.progress import Progress
 from tvm.error import UnsupportedError
 from tvm.runtime.package import load_module
 from tvm.runtime.profiling import printable
-
-Shapes = Mapping[str, Sequence[Any]] | None
 
 
 @attrs.frozen
@@ -52,6 +50,7 @@ def _is_package(path: File) -> bool:
 def _package(path: File) -> Description:
     with concerning(None):
         executable = load_module(path)
+    executable.require_model()
     inputs, outputs = (
         {info.name: str(info) for info in infos}
         for infos in (executable.inputs, executable.outputs)

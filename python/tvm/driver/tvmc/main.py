@@ -47,7 +47,9 @@ def _source(options: Options) -> Options:
 
 
 def _compile(options: Options) -> Exit:
-    require_destination(output := options.pop("output"))
+    require_destination(
+        output := options.pop("output"), options["FILE"], options.get("tuning_records")
+    )
     tvmc.compile(tvmc.load(**_source(options)), package_path=output, **options)
     return Exit.SUCCESS
 
@@ -58,7 +60,7 @@ def _run(options: Options) -> Exit:
     )
     for path in (outputs, report):
         if path is not None:
-            require_destination(path)
+            require_destination(path, options["PATH"], options.get("inputs"))
     package = tvmc.TVMCPackage(options.pop("PATH"))
     result = tvmc.run(package, profile=bool(table or report), **options)
     if outputs is not None:

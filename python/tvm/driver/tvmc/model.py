@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Mapping
 from functools import cached_property
@@ -25,9 +23,11 @@ if TYPE_CHECKING:
 
 def temporary_path(owner: object, name: str) -> str:
     """In a folder that lasts as long as `owner`."""
-    folder = tempfile.mkdtemp(prefix="tvmc-")
-    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
-    return os.path.join(folder, name)
+    from tvm.contrib.utils import TempDirectory
+
+    folder = TempDirectory()
+    weakref.finalize(owner, lambda: folder.remove())  # It also keeps `folder` alive.
+    return folder.relpath(name)
 
 
 class TVMCModel:
@@ -52,6 +52,12 @@ class TVMCModel:
         if mod is None:
             raise TVMCException("a TVMCModel needs a module or a model_path")
         self.mod, self.params, self.source = mod, params, source or model_path
+
+    @staticmethod
+    def require(given: object) -> None:
+        if not isinstance(given, TVMCModel):
+            ways = "tvmc.load(path) or TVMCModel(mod, params)"
+            raise TypeError(f"expected the result of {ways}, got {type(given).__name__}")
 
     @cached_property
     def own_records_path(self) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tvm.driver.tvmc.inputs import File, Shapes
 from tvm.error import InputError, ModelError, UnsupportedError
 
 PICKLE_START, ZIP_START = b"\x80", b"PK\x03\x04"
@@ -17,7 +17,7 @@ HOW_TO_EXPORT = (
 )
 
 
-def _is_exported(path: str | os.PathLike[str]) -> bool:
+def _is_exported(path: File) -> bool:
     """Or else it is TorchScript. Only names in the archive are read, so nothing is unpickled."""
     with open(path, "rb") as file:
         start = file.read(len(ZIP_START))
@@ -38,7 +38,7 @@ def _is_exported(path: str | os.PathLike[str]) -> bool:
     raise ModelError(f"neither an exported program nor TorchScript; {HOW_TO_EXPORT}")
 
 
-def _load(path: str | os.PathLike[str], is_exported: bool) -> Any:
+def _load(path: File, is_exported: bool) -> Any:
     try:
         import torch
         from torch.jit._serialization import load as load_script  # Public until torch 2.15.
@@ -65,9 +65,7 @@ def _with_defaults(program: Any, shapes: Mapping[str, Sequence[Any]]) -> list[tu
     return [(name, shapes.get(name)) for name in names]
 
 
-def read_pytorch(
-    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[Any]] | None
-) -> tuple[Any, list[tuple[str, Any]]]:
+def read_pytorch(path: File, shapes: Shapes) -> tuple[Any, list[tuple[str, Any]]]:
     """The arguments of `from_pytorch`. For TorchScript, `shapes` names the inputs, in order."""
     is_exported = _is_exported(path)
     if not is_exported and not shapes:

@@ -13,15 +13,15 @@ import numpy as np
 import onnx
 
 from tvm.driver.tvmc.frontends import read_onnx
-from tvm.driver.tvmc.inputs import File
+from tvm.driver.tvmc.inputs import File, Shapes
 from tvm.driver.tvmc.model import TVMCModel
 from tvm.driver.tvmc.pytorch_files import read_pytorch
 from tvm.error import UnsupportedError
 from tvm.relay import frontend
 from tvm.relay.frontend.onnx.loading import all_nodes, in_order
+from tvm.runtime.dtype import NARROW, widened
 
 Arrays = Mapping[str, np.ndarray]
-Shapes = Mapping[str, Sequence[Any]] | None
 
 
 class Reference(Protocol):
@@ -39,6 +39,10 @@ class Reference(Protocol):
 class OnnxReference:
     def __init__(self, path: File, shapes: Shapes) -> None:
         self._path, self._shapes, self._model = path, shapes, read_onnx(path)
+        outputs = self._model.graph.output  # A name may be listed twice, and is compared once.
+        distinct = list({info.name: info for info in outputs}.values())
+        del outputs[:]
+        outputs.extend(distinct)
         self._nodes = in_order(self._model.graph.node)
         self.framework: str = "ONNX Runtime"
         self.nodes: Sequence[str] = [
@@ -79,8 +83,8 @@ class OnnxReference:
 
 
 def _array(tensor: Any) -> np.ndarray:
-    """NumPy takes no bfloat16 from PyTorch."""
-    is_odd = "bfloat16" in str(tensor.dtype)
+    """NumPy takes no bfloat16 or float8 from PyTorch."""
+    is_odd = str(tensor.dtype).removeprefix("torch.") in NARROW
     return np.array((tensor.float() if is_odd else tensor).detach().cpu().numpy())
 
 
@@ -150,7 +154,9 @@ class TorchReference:
         names = [] if count is None else self._live(count)
         model = self._model if count is None else self._cut(count, names)
         try:
-            tensors = [torch.tensor(value) for value in inputs.values()]
+            tensors = [
+                torch.tensor(widened(x)).to(getattr(torch, x.dtype.name)) for x in inputs.values()
+            ]
             with torch.no_grad():
                 made = self._run_exported(model, tensors) if self._is_exported else model(*tensors)
         except Exception as error:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import os
 import tarfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tvm import relay
+from tvm.driver.tvmc.inputs import File, Shapes
 from tvm.error import InputError, ModelError
 from tvm.ir.module import IRModule
 from tvm.relay.analysis import every_node
@@ -32,10 +33,8 @@ def _checked(mod: Any) -> IRModule:
     return mod
 
 
-def read_text(
-    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[Any]] | None
-) -> tuple[IRModule, dict[str, np.ndarray]]:
-    """If `shapes` names any parameters, those are the inputs, and the others get random values."""
+def read_text(path: File, shapes: Shapes) -> tuple[IRModule, dict[str, np.ndarray]]:
+    """If `shapes` names any parameters, the other tensors of fixed shape get random values."""
     try:
         mod = _checked(relay.parse(Path(path).read_text("utf-8"), Path(path).name))
     except UnicodeDecodeError:
@@ -52,16 +51,15 @@ def read_text(
     params: list[Any] = [sized.get(param, param) for param in main.params]
     mod["main"] = relay.Function(params, relay.bind(main.body, sized), attrs=main.attrs)
     random = np.random.default_rng(0)
+    others = {param.name_hint: param.checked_type for param in main.params if param not in sized}
     return mod, {
-        param.name_hint: random.uniform(-1, 1, param.checked_type.concrete_shape).astype(
-            param.dtype
-        )
-        for param in main.params
-        if param not in sized
+        name: random.uniform(-1, 1, kind.concrete_shape).astype(kind.dtype)
+        for name, kind in others.items()
+        if isinstance(kind, relay.TensorType) and kind.is_static
     }
 
 
-def write_archive(path: str | os.PathLike[str], mod: IRModule, params: Mapping[str, Any]) -> None:
+def write_archive(path: File, mod: IRModule, params: Mapping[str, Any]) -> None:
     members = {GRAPH: save_json(mod).encode(), WEIGHTS: bytes(relay.save_param_dict(params))}
     with replacing(path) as file, tarfile.open(fileobj=file, mode="w") as tar:
         for name, data in members.items():
@@ -70,7 +68,7 @@ def write_archive(path: str | os.PathLike[str], mod: IRModule, params: Mapping[s
             tar.addfile(info, io.BytesIO(data))
 
 
-def read_archive(path: str | os.PathLike[str]) -> tuple[IRModule, Mapping[str, Any]]:
+def read_archive(path: File) -> tuple[IRModule, Mapping[str, Any]]:
     try:
         with tarfile.open(path) as tar:
             files = {os.path.normpath(each.name): each for each in tar if each.isfile()}

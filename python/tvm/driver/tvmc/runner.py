@@ -31,6 +31,9 @@ def run_module(
     With no `inputs`, all are filled, at random by default. Otherwise one that is missing is an
     error, unless `fill_mode` says how to fill it.
     """
+    if not isinstance(tvmc_package, TVMCPackage):
+        ways = "tvmc.compile(model) or TVMCPackage(path)"
+        raise TypeError(f"expected the result of {ways}, got {type(tvmc_package).__name__}")
     refuse_keywords(others)
     require_contents(tvmc_package.package_path)
     with concerning(None):
