@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -291,6 +292,17 @@ def test_an_error_is_one_line_and_writes_nothing(line, capfd):
     assert error.startswith(f"Error: {start}")
     assert all(words in error for words in later), error
     assert (out, error.count("\n"), sorted(os.listdir())) == ("", 1, before)
+
+
+@pytest.mark.parametrize(
+    ("line", "package"), [("check m.onnx", "onnxruntime"), ("compile m.pt2", "torch")]
+)
+def test_a_missing_package_is_named(line, package, monkeypatch, capsys):
+    with zipfile.ZipFile("m.pt2", "w") as archive:
+        archive.writestr("m/archive_format", "pt2")
+    monkeypatch.setitem(sys.modules, package, None)
+    assert tvmc(line) == 5
+    assert f'"{package}" is not installed' in capsys.readouterr().err
 
 
 def test_verbose_adds_the_traceback(capsys):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tvm.driver.tvmc.inputs import File, Shapes
-from tvm.error import InputError, ModelError, UnsupportedError
+from tvm.error import InputError, ModelError
 
 PICKLE_START, ZIP_START = b"\x80", b"PK\x03\x04"
 HOW_TO_EXPORT = (
@@ -39,11 +39,9 @@ def _is_exported(path: File) -> bool:
 
 
 def _load(path: File, is_exported: bool) -> Any:
-    try:
-        import torch
-        from torch.jit._serialization import load as load_script  # Public until torch 2.15.
-    except ImportError as error:
-        raise UnsupportedError("reading this file needs PyTorch: pip install torch") from error
+    import torch
+    from torch.jit._serialization import load as load_script  # Public until torch 2.15.
+
     with contextlib.suppress(ImportError, RuntimeError):
         import torchvision  # noqa: F401  It registers operators such as nms.
     try:
