@@ -19,10 +19,21 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from engines import ENGINES, OURS, OURS_FIXED, PEERS, REFERENCE, Model, Shapes, shapes_of
+from engines import (
+    ENGINES,
+    OURS,
+    OURS_FIXED,
+    PEERS,
+    REFERENCE,
+    Model,
+    Shapes,
+    build_module,
+    shapes_of,
+)
 from models import Feeds
 from workloads import GROUPS, WORKLOADS
 
@@ -66,14 +77,11 @@ def demands(path: Path, feeds: Feeds) -> tuple[int, int]:
     """A direct algorithm's floating-point operations, and the bytes of weights that it reads."""
     import onnx
 
-    from engines import build_module
-
     graph = onnx.load(path).graph
     multiplied = {x for n in graph.node if n.op_type in ("Conv", "Gemm", "MatMul") for x in n.input}
     weights = sum(4 * math.prod(t.dims) for t in graph.initializer if t.name in multiplied)
-    return sum(
-        step.flops for step in build_module(path, shapes_of(feeds)).executable.steps
-    ), weights
+    steps = build_module(path, shapes_of(feeds)).executable.steps
+    return sum(step.flops for step in steps), weights
 
 
 def measure_limits() -> tuple[int, float, float]:
@@ -87,12 +95,15 @@ def process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def elsewhere(function, *args):
+def elsewhere(function: Callable[..., Any], *args: object) -> Any:
+    """In a new process, so that what it imports and allocates does not stay in this one."""
     with process() as pool:
         return pool.submit(function, *args).result()
 
 
-def relative_error(outputs: list[np.ndarray], expected: list[np.ndarray], view) -> float:
+def relative_error(
+    outputs: list[np.ndarray], expected: list[np.ndarray], view: Callable[[np.ndarray], np.ndarray]
+) -> float:
     if [each.shape for each in outputs] != [each.shape for each in expected]:
         return math.inf
     pairs = zip(map(view, outputs), map(view, expected), strict=True)

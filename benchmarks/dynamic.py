@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx.parser
@@ -12,7 +14,7 @@ import onnxruntime
 
 import tvm
 from engines import build_module
-from models import image, normal, tokens
+from models import Feeds, image, normal, tokens
 from tvm import relay
 from tvm.runtime.timing import measure
 from workloads import MINILM, RESNET18
@@ -29,7 +31,7 @@ LOOP = """(int64 n, bool go, float[16] x) => (float[16] y) <float half = {0.5}> 
 UNSQUEEZE = "(float[3, 4, 5] x, int64[3] axes) => (y) { y = Unsqueeze(x, axes) }"
 
 
-def compiled(model: onnx.ModelProto):
+def compiled(model: onnx.ModelProto) -> Callable[..., Any]:
     return relay.create_executor("vm", relay.frontend.from_onnx(model)[0]).evaluate()
 
 
@@ -58,7 +60,11 @@ def loop() -> None:
 
 
 def memory(
-    name: str, path: Path, feeds_of, largest: tuple[int, ...], smallest: tuple[int, ...]
+    name: str,
+    path: Path,
+    feeds_of: Callable[..., Feeds],
+    largest: tuple[int, ...],
+    smallest: tuple[int, ...],
 ) -> None:
     module, rng = build_module(path, {}), np.random.default_rng(0)
     grid = np.array(list(np.ndindex(*np.subtract(largest, smallest) + 1))) + smallest

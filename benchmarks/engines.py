@@ -5,10 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from models import Feeds
+
+if TYPE_CHECKING:  # A runtime's process imports only that runtime.
+    import onnx
+
+    from tvm.runtime.graph_module import GraphModule
 
 Model = Callable[[Feeds], list[np.ndarray]]
 Shapes = dict[str, tuple[int, ...]]
@@ -18,12 +24,12 @@ def shapes_of(feeds: Feeds, is_symbolic: bool = False) -> Shapes:
     return {} if is_symbolic else {name: value.shape for name, value in feeds.items()}
 
 
-def build_module(path: Path, shapes: Shapes):
+def build_module(model: Path | onnx.ModelProto, shapes: Shapes) -> GraphModule:
     import tvm
     from tvm import relay
     from tvm.contrib import graph_executor
 
-    mod, params = relay.frontend.from_onnx(path, shapes)
+    mod, params = relay.frontend.from_onnx(model, shapes)
     with tvm.transform.PassContext(opt_level=3):
         lib = relay.build(mod, "llvm", params=params)
     return graph_executor.GraphModule(lib["default"](tvm.cpu()))
