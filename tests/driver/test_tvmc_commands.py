@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -218,6 +219,8 @@ ERRORS = {
     "compile m.onnx -o absent/": "absent/: the folder absent does not exist",
     "compile m.onnx -o models": "models: is a folder",
     "compile m.onnx -o ''": "the name of the output file is empty",
+    "compile m.onnx -o ./m.onnx": "./m.onnx: is an input too",
+    "compile m.onnx -o m.so --cross-compiler-options '\"'": " ... No closing quotation",
     "compile m.onnx -o m.dll": "m.dll: ... a .tar package or a .so library",
     "compile lfs.pt2": "lfs.pt2: a Git LFS pointer",
     "compile half.pt2": "half.pt2: an archive that is cut short",
@@ -245,6 +248,8 @@ ERRORS = {
     "run foreign.tar": "foreign.tar: the model was built for ... and this machine is",
     "run m.tar -i lfs.onnx": "lfs.onnx: a Git LFS pointer",
     "run m.tar --report absent/p.html": "absent/p.html: the folder absent does not exist",
+    "run m.tar -o m.tar": "m.tar: is an input too",
+    "run m.tar -i in.npz --report in.npz": "in.npz: is an input too",
     "run absent.tar": "absent.tar: No such file",
     "run half.tar": "half.tar: ... cut short",
     "run m.onnx": "m.onnx: not a tvm-relay package",
@@ -287,6 +292,17 @@ def test_an_error_is_one_line_and_writes_nothing(line, capfd):
     assert error.startswith(f"Error: {start}")
     assert all(words in error for words in later), error
     assert (out, error.count("\n"), sorted(os.listdir())) == ("", 1, before)
+
+
+@pytest.mark.parametrize(
+    ("line", "package"), [("check m.onnx", "onnxruntime"), ("compile m.pt2", "torch")]
+)
+def test_a_missing_package_is_named(line, package, monkeypatch, capsys):
+    with zipfile.ZipFile("m.pt2", "w") as archive:
+        archive.writestr("m/archive_format", "pt2")
+    monkeypatch.setitem(sys.modules, package, None)
+    assert tvmc(line) == 5
+    assert f'"{package}" is not installed' in capsys.readouterr().err
 
 
 def test_verbose_adds_the_traceback(capsys):
