@@ -73,6 +73,9 @@ def _is_defined(node, operands):
             {*letters}
         ):
             return False
+    if op.endswith("Normalization") and op[0] in "BGI":  # ONNX Runtime may broadcast a vector.
+        if any(x.shape != operands[0].shape[1:2] for x in operands[1:]):
+            return False
     if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
         return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
     if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:

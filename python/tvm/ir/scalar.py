@@ -23,7 +23,7 @@ from tvm.runtime.locks import awaited_by_fork
 
 INDEX = "int64"
 HANDLE = "handle"
-ASKED_WIDE = "asked wide"  # A fact about an index that a program has converted to int64 itself.
+ASKED_WIDE = "asked wide"  # A fact about an index that a program has made int64 itself.
 
 Operand: TypeAlias = "PrimExpr | int | float"
 Size: TypeAlias = "PrimExpr | int"

@@ -37,7 +37,10 @@ def variable(name: str, dtype: str = "int32", is_size: bool = False) -> scalar.V
     """Sizes and indices have 64 bits, whichever integer type they were declared with."""
     element = dtype if dtype == scalar.HANDLE else split_lanes(dtype)[0]
     is_index = element in ("int32", INDEX)
-    return scalar.Var(name, INDEX if is_index else element, is_size=is_size and is_index)
+    var = scalar.Var(name, INDEX if is_index else element, is_size=is_size and is_index)
+    if element == INDEX:
+        var.facts[scalar.ASKED_WIDE] = True
+    return var
 
 
 def loop(
