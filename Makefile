@@ -46,10 +46,11 @@ test-cuda: .venv/test.installed
 docs: .venv/docs.installed
 	$(MANUAL)
 
-# Random graphs on fresh seeds: make fuzz [COUNT=1000] [DURATION=600] [SEED=7] [TARGET=cuda]
+# Random graphs on fresh seeds: make fuzz [COUNT=1000] [DURATION=600] [SEED=7] [TARGET=cuda] [THOROUGH=1]
 fuzz: .venv/test.installed
 	PYTHONPATH=tests/cuda:tests/relay $(BIN)/python tests/fuzz/fuzz.py $(COUNT:%=--count %) \
-		$(DURATION:%=--seconds %) $(SEED:%=--seed %) $(if $(TARGET),--target "$(TARGET)")
+		$(DURATION:%=--seconds %) $(SEED:%=--seed %) $(if $(TARGET),--target "$(TARGET)") \
+		$(if $(THOROUGH),--thorough)
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/sentence_similarity.py

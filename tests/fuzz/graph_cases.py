@@ -154,6 +154,10 @@ class Node:
             results = self.run(values)
             return {k: shaken(x) if op == "Cast" else x for k, x in results.items()}
         results = self.run(values | {first: shaken(values[first])})
+        if op == "Mul" and is_float(values[first]) and rng.random() < 0.5:
+            # Inside a fused multiply-add, a product does not overflow.
+            ((name, x),), (a, b) = results.items(), (np.isfinite(values[n]) for n in self.inputs)
+            results[name] = np.where(a & b, np.nan_to_num(x), x)
         return {
             name: shaken(x, 0 if op in ARITHMETIC else max(_peak(x), 0.1))
             for name, x in results.items()
