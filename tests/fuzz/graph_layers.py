@@ -1,4 +1,4 @@
-"""The motifs that networks are made of: norms, products, attention, windows and quantised layers."""
+"""The motifs of networks: norms, products, attention, windows and quantised layers."""
 
 import math
 
