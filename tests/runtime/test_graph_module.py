@@ -246,6 +246,14 @@ def test_benchmark(end_to_end):
     assert_array_equal(module.get_output(0).numpy(), expected_layer(rows(4)))
 
 
+def test_timing_leaves_a_shared_input_shared():
+    module, a = instance(difference()), A.copy()
+    module.set_input_zero_copy("a", a)
+    module.benchmark(tvm.cpu(), repeat=1, number=1, end_to_end=True, b=B)
+    a += 1
+    assert_array_equal(output(module), a - B)
+
+
 def test_timing_does_not_count_as_setting_inputs():
     module = instance(difference())
     module.benchmark(tvm.cpu(), a=A)

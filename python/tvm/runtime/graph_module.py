@@ -271,7 +271,8 @@ class GraphModule:
         as_device(device).require()
         self.set_input(**inputs)
         with self._zeros_for_unset_inputs():
-            values = {name: self.get_input(name).numpy() for name in self._by_name}
+            copied = (name for name, port in self._by_name.items() if not port.is_borrowed)
+            values = {name: self.get_input(name).numpy() for name in copied}
 
             def whole() -> list[np.ndarray]:
                 self.run(**values)

@@ -32,7 +32,7 @@ class Port:
         self.array: np.ndarray | None = None
         self._dtype = np.dtype(object if info.dtype == OBJECT else dtype_name(info.dtype))
         self._memory, self._address = np.empty(0, np.uint8), 0
-        self._is_borrowed = False
+        self.is_borrowed = False
 
     def borrow(self, value: Any) -> bool:
         """Point at the caller's array, if kernels can read it as it is. They never write to it."""
@@ -43,12 +43,12 @@ class Port:
         if not (fits and source.flags.c_contiguous and source.flags.aligned):
             return False
         self.words[:] = (source.ctypes.data, source.nbytes, *source.shape)
-        self.array, self._is_borrowed = source, True
+        self.array, self.is_borrowed = source, True
         return True
 
     def give_back(self) -> None:
-        if self._is_borrowed:
-            self.array, self._is_borrowed = None, False
+        if self.is_borrowed:
+            self.array, self.is_borrowed = None, False
 
     def _as_array(self, value: Any) -> np.ndarray:
         try:
@@ -65,7 +65,7 @@ class Port:
 
     def write(self, value: Any) -> None:
         source = value if type(value) is np.ndarray else self._as_array(value)
-        array = None if self._is_borrowed else self.array
+        array = None if self.is_borrowed else self.array
         if array is None or source.shape != array.shape or source.dtype != self._dtype:
             source = self._converted(source)
             if array is None or source.shape != array.shape:
@@ -92,7 +92,7 @@ class Port:
             self._memory = system.allocate(max(size, len(self._memory) * 3 // 2))
         array = self._view(shape)
         self.words[:] = (array.ctypes.data, array.nbytes, *array.shape)
-        self.array, self._is_borrowed = array, False
+        self.array, self.is_borrowed = array, False
         return array
 
     def _adopt(self, address: int, capacity: int) -> None:

@@ -14,7 +14,7 @@ from tvm.relay.backend.objects import fits_pattern, new_tensor, require_tensor, 
 from tvm.runtime.abi import Object
 from tvm.runtime.executable import Step
 from tvm.target.support.heap import retain
-from tvm.target.support.pool import words_at
+from tvm.target.support.language import words_at
 from tvm.tir.stmt import Buffer, Let
 
 CELL = (0, [None, None])

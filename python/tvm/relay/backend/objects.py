@@ -25,7 +25,7 @@ from tvm.relay.backend.instructions import Address, Code, Instruction, Port, con
 from tvm.runtime.abi import CLOSURE_TAG, NEVER_FREED, Context, Object, Slot, tensor_tag
 from tvm.runtime.executable import Step
 from tvm.target.support.heap import retain
-from tvm.target.support.pool import words_at
+from tvm.target.support.language import words_at
 from tvm.tir.stmt import CONTEXT, Buffer, Let
 
 

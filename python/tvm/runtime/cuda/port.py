@@ -33,13 +33,13 @@ class DevicePort(Port):
     def borrow(self, value: Any) -> bool:
         if not self._fits(value) or value.address % VECTOR_BYTES:
             return False
-        self.array, self._is_borrowed = value, True
+        self.array, self.is_borrowed = value, True
         self.words[:] = (value.address, value.nbytes, *value.shape)
         return True
 
     def write(self, value: Any) -> None:
         source = value if self._fits(value) else self._converted(self._as_array(value))
-        if self._is_borrowed or self.array is None or self.array.shape != source.shape:
+        if self.is_borrowed or self.array is None or self.array.shape != source.shape:
             self._resize(source.shape)
         self.array.copyfrom(source)
 
@@ -55,7 +55,7 @@ class DevicePort(Port):
         size, held = math.prod(shape) * self._dtype.itemsize, self._block
         if held is None or size > held.size:
             self._block = Block(self.device.gpu, max(size, held.size * 3 // 2 if held else 0))
-        self.array, self._is_borrowed = self._view(shape), False
+        self.array, self.is_borrowed = self._view(shape), False
         self.words[:] = (self.array.address, size, *shape)
         return self.array
 

@@ -5,15 +5,16 @@ from functools import cache
 from tvm.runtime.native import MachineCode
 from tvm.target.llvm.functions import module_text
 from tvm.target.llvm.objects import object_file
-from tvm.target.support import device, heap, pool
+from tvm.target.support import device, heap, memory, pool, run
+from tvm.target.support.language import SOURCES
 from tvm.target.target import Target
 
 
 @cache
 def _support_object(architecture: str, for_gpu: bool) -> bytes:
     target = Target(f"llvm -mtriple={architecture} -mcpu=generic")
-    modules = [pool, heap, *[device] * for_gpu]
-    functions = [build() for module in modules for build in pool.SOURCES[module.__name__]]
+    modules = [pool, run, memory, heap, *[device] * for_gpu]
+    functions = [build() for module in modules for build in SOURCES[module.__name__]]
     return object_file(module_text(functions, target), target)
 
 

@@ -7,7 +7,8 @@ from tvm.ir.scalar import HANDLE, INDEX, Operand, PrimExpr, Var, cast, const, ma
 from tvm.runtime.abi import MAX_RANK, SIZE_CLASSES, Context, Cuda, Object, Slot
 from tvm.runtime.cuda import driver
 from tvm.target.support.heap import new_object
-from tvm.target.support.pool import MAX_ALLOCATION, call_driver, context, native, words_at
+from tvm.target.support.language import call_driver, context, native, words_at
+from tvm.target.support.memory import MAX_ALLOCATION
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer, Evaluate
 

@@ -23,15 +23,9 @@ from tvm.runtime.abi import (
     Object,
     Slot,
 )
-from tvm.target.support.pool import (
-    MAX_ALLOCATION,
-    allocate,
-    call_driver,
-    context,
-    nanoseconds,
-    native,
-    words_at,
-)
+from tvm.target.support.language import call_driver, context, native, words_at
+from tvm.target.support.memory import MAX_ALLOCATION, allocate
+from tvm.target.support.run import nanoseconds
 from tvm.tir.builder import Builder
 from tvm.tir.stmt import CONTEXT, Buffer, Evaluate
 
