@@ -12,7 +12,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-OPSET, MAX_ELEMENTS, MAX_RANK = 21, 300_000, 6
+OPSET, MAX_ELEMENTS, MAX_RANK = 23, 300_000, 6
+MICROSOFT = "com.microsoft"
 MOVES = {
     *("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Split", "Slice", "Pad"),
     *("Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Identity", "Trilu"),
@@ -23,9 +24,13 @@ ROUNDINGS = {"Floor", "Ceil", "Round"}
 COMPARISONS = {"Less", "LessOrEqual", "Greater", "Equal", "IsNaN", "IsInf"}
 CHOICES = {"Max", "Min", "Relu", "Clip", "Sign", "ReduceMax", "ReduceMin", "MaxPool"}
 EXACT = MOVES | ROUNDINGS | COMPARISONS | CHOICES | {"ArgMax", "ArgMin", "TopK", "Cast", "Mod"}
+EXACT |= {"Unique", "NonZero"}
 TAKE_NAN = MOVES | ARITHMETIC | ROUNDINGS | COMPARISONS | {"Exp", "Log"}
 TAKE_EXTREMES = TAKE_NAN | EXACT - {"Mod"} | {"Tanh", "Sigmoid", "Erf", "Softmax", "BitShift"}
 TAKE_EXTREMES |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"}
+# In float32, ONNX Runtime's own error in these grows with their length, so they run in float64.
+LONG_SUMS = {f"Reduce{kind}" for kind in ("Sum", "Mean", "L1", "L2", "SumSquare", "LogSumExp")}
+LONG_SUMS |= {"CumSum", "Softmax", "LogSoftmax", "MatMul", "Einsum"}
 # The error allowed to one operator, and the noise that stands for it.
 NOISE = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-7}
 FIRST_NOISY_RUNS, NOISY_RUNS = (2, 6), 24
@@ -50,7 +55,8 @@ def onnx_type(dtype):
 def _model(nodes, inputs, outputs, constants=()):
     outputs = [helper.make_empty_tensor_value_info(name) for name in outputs]
     graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(MICROSOFT, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=11)
 
 
 def _is_defined(node, operands):
@@ -76,6 +82,10 @@ def _is_defined(node, operands):
     if op.endswith("Normalization") and op[0] in "BGI":  # ONNX Runtime may broadcast a vector.
         if any(x.shape != operands[0].shape[1:2] for x in operands[1:]):
             return False
+    if op == "DFT" and operands[0].shape[1] > 33:  # ONNX Runtime's error grows with the length.
+        return False
+    if op == "RotaryEmbedding" and operands[0].shape[-1] != 2 * operands[1].shape[-1]:
+        return False
     if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
         return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
     if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
@@ -116,6 +126,9 @@ class Node:
 
     def run(self, values):
         feeds = {name: values[name] for name in self.inputs}
+        is_widened = self.proto.op_type in LONG_SUMS and values[self.inputs[0]].dtype == "float32"
+        if is_widened:
+            feeds = {name: x.astype("float64") if is_float(x) else x for name, x in feeds.items()}
         try:
             if "session" not in vars(self):
                 inputs = [
@@ -124,9 +137,11 @@ class Node:
                 ]
                 model = _model([self.proto], inputs, self.proto.output).SerializeToString()
                 vars(self)["session"] = onnxruntime.InferenceSession(model, _options)
-            return dict(zip(self.proto.output, self.session.run(None, feeds), strict=True))
+            results = self.session.run(None, feeds)
         except Exception as error:  # Its errors have no common base.
             raise Invalid(str(error)) from None
+        results = [x.astype("float32") for x in results] if is_widened else results
+        return dict(zip(self.proto.output, results, strict=True))
 
     def results(self, values):
         if not _is_defined(self.proto, [values[name] for name in self.inputs]):
@@ -150,6 +165,13 @@ class Node:
             return np.asarray(x + noise + (size < tiny) * (x != 0) * tiny * rng.normal(), x.dtype)
 
         op, first = self.proto.op_type, self.proto.input[0]
+        if op in ("Equal", "Cast") and is_float(a := values[first]) and rng.random() < 0.5:
+            # Noise hardly ever makes two numbers equal, but another rounding can.
+            ((name, x),) = self.run(values).items()
+            b = values[self.inputs[1]] if op == "Equal" else 0
+            if x.dtype == bool:
+                is_near = abs(a - b) <= NOISE[a.dtype.name] * min(_peak(a), 10)
+                return {name: np.asarray(x | is_near if op == "Equal" else x & ~is_near)}
         if op in EXACT:  # A narrow float may stay wide inside a kernel.
             results = self.run(values)
             return {k: shaken(x) if op == "Cast" else x for k, x in results.items()}

@@ -5,6 +5,7 @@ from random import Random
 
 import graph_control  # noqa: F401 (for its motifs)
 import graph_layers  # noqa: F401
+import graph_variety  # noqa: F401
 import numpy as np
 from graph_cases import MAX_ELEMENTS, Graph, Invalid, Node
 from graph_motifs import MOTIFS

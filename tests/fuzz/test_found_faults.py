@@ -17,3 +17,14 @@ def test_a_backward_slice_that_starts_before_the_axis_has_its_first_element(is_g
     graph = graph_of(write, np.arange(12, dtype="float32").reshape(3, 4))
     assert graph.values[graph.outputs[0]].tolist() == [[0], [8]]
     GraphTrial(graph, BUILDS).check()
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("storage_order", [0, 1])
+def test_where_a_maximum_is_when_its_padding_depends_on_unknown_sizes(auto_pad, storage_order):
+    def write(w, x):
+        window = {"kernel_shape": [3, 4], "strides": [2, 3], "auto_pad": auto_pad}
+        return w.MaxPool(x, results=2, storage_order=storage_order, **window)[1]
+
+    x = np.random.default_rng(0).standard_normal((2, 3, 7, 8)).astype("float32")
+    GraphTrial(graph_of(write, x), BUILDS).check()

@@ -27,7 +27,7 @@ from tvm.relay.frontend.onnx.operands import (
 )
 from tvm.relay.frontend.onnx.registry import converter
 from tvm.relay.transform.shapes import ShapeAnalysis
-from tvm.topi.window import Sizes, WindowAxis, make_window, spatial_letters
+from tvm.topi.window import Sizes, WindowAxis, make_window, per_axis, spatial_letters
 
 Ints = Sequence[int] | None
 
@@ -67,7 +67,7 @@ def with_padding(
     window: Sequence[WindowAxis],
     auto_pad: str,
     pads: Ints,
-    fill: Expr | None,
+    fill: Expr,
     analysis: ShapeAnalysis,
 ) -> tuple[Expr, Sequence[int]]:
     """The input and its padding. Padding that depends on unknown sizes is added now, as `fill`."""
@@ -78,8 +78,6 @@ def with_padding(
     padding = _split_padding(spans - integers(1) - leftover, auto_pad)
     if isinstance(resolved := analysis.resolve(padding), Constant):
         return x, resolved.array.tolist()
-    if fill is None:
-        raise UnsupportedError("auto_pad with strides needs sizes that are known at compile time")
     widths = op.nn.pad(op.transpose(op.reshape(padding, [2, -1])), [(2, 0), (0, 0)])
     return op.nn.pad(x, widths, fill), [0] * 2 * len(window)
 
@@ -162,7 +160,7 @@ class _Pool:
     ceil_mode: bool
     analysis: ShapeAnalysis
 
-    def padded(self, x: Expr, fill: Expr | None) -> tuple[Expr, Sequence[int]]:
+    def padded(self, x: Expr, fill: Expr) -> tuple[Expr, Sequence[int]]:
         window = make_window(self.sizes, self.strides, self.dilations, 0)
         return with_padding(x, window, self.auto_pad, self.pads, fill, self.analysis)
 
@@ -200,6 +198,21 @@ def _column_major(indices: Expr, x: Expr) -> Expr:
     return rest * area + position
 
 
+def _without_padding(indices: Expr, padded: Expr, x: Expr, pool: _Pool) -> Expr:
+    """Positions in `padded` as positions in `x`.
+
+    Padding wins only a tie of its whole window, which then goes to the first tap inside `x`.
+    """
+    befores = _split_padding(sizes_of(padded, 2) - sizes_of(x, 2), pool.auto_pad)
+    rest, position, area = indices, integers(0), integers(1)
+    for n, gap in reversed(list(enumerate(per_axis(pool.dilations, x.ndim - 2, "dilations")))):
+        whole, size = (scalar(sizes_of(each, n + 2, n + 3)) for each in (padded, x))
+        place = op.mod(rest, whole) - op.take(befores, scalar(integers(n)))
+        place = op.maximum(place, op.floor_mod(place, integers(gap)))
+        rest, position, area = rest / whole, position + place * area, area * size
+    return rest * area + position
+
+
 @converter("MaxPool")
 def max_pool(
     x: Expr,
@@ -216,11 +229,13 @@ def max_pool(
 ) -> list[Expr]:
     build = _builder("max_pool{}d", x)
     pool = _pool(kernel_shape, strides, dilations, auto_pad, pads, ceil_mode, analysis)
-    x, padding = pool.padded(x, like(min_value(x.dtype).value, x) if outputs < 2 else None)
-    y = pool.apply(build, x, padding)
+    padded, padding = pool.padded(x, like(min_value(x.dtype).value, x))
+    y = pool.apply(build, padded, padding)
     if outputs < 2:
         return [y]
-    indices = op.nn.max_pool_indices(x, y, kernel_shape, pool.strides, pool.dilations, padding)
+    indices = op.nn.max_pool_indices(padded, y, kernel_shape, pool.strides, pool.dilations, padding)
+    if padded is not x:
+        indices = _without_padding(indices, padded, x, pool)
     return [y, _column_major(indices, x) if storage_order else indices]
 
 
