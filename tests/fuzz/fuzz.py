@@ -6,6 +6,7 @@ import gc
 import itertools
 import multiprocessing
 import os
+import resource
 import secrets
 import sys
 import tempfile
@@ -21,6 +22,7 @@ import emulator
 import tvm
 
 PATIENCE = 120  # Seconds for one case.
+MAX_BYTES = 6 << 30  # A node that the generator would discard as too large must fail to allocate.
 MAX_SHRINKS, MAX_SHRUNK = 150, 5
 REPORT_EVERY = 1000
 
@@ -65,6 +67,8 @@ def _serve(pipe, target):
     gc.freeze()
     gc.set_threshold(100_000)
     os.environ.setdefault("TVM_NUM_THREADS", "3")
+    if target != "cuda":  # Its driver reserves far more addresses.
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_BYTES, MAX_BYTES))
     with ExitStack() as stack:
         if target == "cuda" and not tvm.cuda().exist:
             stack.enter_context(emulator.installed(order=emulator.ORDERS[-1]))

@@ -1,7 +1,6 @@
 """A graph with its inputs, and what ONNX Runtime says that it computes.
 
-The reference runs node by node, so none of ONNX Runtime's own rewrites take part. It refuses
-operands for which ONNX leaves the result open, such as a NaN in a maximum.
+The reference runs node by node, so none of ONNX Runtime's own rewrites take part.
 """
 
 from functools import cached_property
@@ -10,24 +9,11 @@ import attrs
 import numpy as np
 import onnx
 import onnxruntime
+from graph_validity import ARITHMETIC, EXACT, is_defined, is_float
 from onnx import helper, numpy_helper
 
 OPSET, MAX_ELEMENTS, MAX_RANK = 23, 300_000, 6
 MICROSOFT = "com.microsoft"
-MOVES = {
-    *("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Split", "Slice", "Pad"),
-    *("Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Identity", "Trilu"),
-    *("DepthToSpace", "SpaceToDepth", "Shape", "Neg", "Abs", "ConstantOfShape"),
-}
-ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
-ROUNDINGS = {"Floor", "Ceil", "Round"}
-COMPARISONS = {"Less", "LessOrEqual", "Greater", "Equal", "IsNaN", "IsInf"}
-CHOICES = {"Max", "Min", "Relu", "Clip", "Sign", "ReduceMax", "ReduceMin", "MaxPool"}
-EXACT = MOVES | ROUNDINGS | COMPARISONS | CHOICES | {"ArgMax", "ArgMin", "TopK", "Cast", "Mod"}
-EXACT |= {"Unique", "NonZero"}
-TAKE_NAN = MOVES | ARITHMETIC | ROUNDINGS | COMPARISONS | {"Exp", "Log"}
-TAKE_EXTREMES = TAKE_NAN | EXACT - {"Mod"} | {"Tanh", "Sigmoid", "Erf", "Softmax", "BitShift"}
-TAKE_EXTREMES |= {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"}
 # In float32, ONNX Runtime's own error in these grows with their length, so they run in float64.
 LONG_SUMS = {f"Reduce{kind}" for kind in ("Sum", "Mean", "L1", "L2", "SumSquare", "LogSumExp")}
 LONG_SUMS |= {"CumSum", "Softmax", "LogSoftmax", "MatMul", "Einsum"}
@@ -44,10 +30,6 @@ class Invalid(Exception):
     """A node that has no result, or none that can be relied on."""
 
 
-def is_float(array):
-    return array.dtype.kind == "f"
-
-
 def onnx_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
@@ -57,63 +39,6 @@ def _model(nodes, inputs, outputs, constants=()):
     graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(MICROSOFT, 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=11)
-
-
-def _is_defined(node, operands):
-    op, numbers = node.op_type, [x for x in operands if x.dtype != bool]
-    peak = np.max([np.abs(x.astype("float64")).max(initial=0) for x in numbers], initial=0)
-    if op == "Cast":
-        goal, x = helper.tensor_dtype_to_np_dtype(node.attribute[0].i), operands[0]
-        if is_float(x) and goal.kind in "iu":
-            return peak < np.iinfo(goal).max / 2 and (goal.kind == "i" or (x >= 0).all())
-        return True
-    if op == "Reshape" and not operands[0].size:  # We refuse to let a computed 0 copy a size.
-        return all(new or not old for old, new in zip(operands[0].shape, operands[1], strict=False))
-    if op == "Compress":  # ONNX Runtime ignores the rest of a longer condition; NumPy refuses it.
-        return len(operands[1]) <= len(operands[0]) and operands[0].size > 0
-    if (
-        op == "Einsum"
-    ):  # ONNX Runtime also broadcasts a named axis; ONNX only has an ellipsis do so.
-        letters = node.attribute[0].s.decode().partition("->")[0].replace(",", "")
-        if len({*zip(letters, (n for x in operands for n in x.shape), strict=True)}) > len(
-            {*letters}
-        ):
-            return False
-    if op.endswith("Normalization") and op[0] in "BGI":  # ONNX Runtime may broadcast a vector.
-        if any(x.shape != operands[0].shape[1:2] for x in operands[1:]):
-            return False
-    if op == "DFT" and operands[0].shape[1] > 33:  # ONNX Runtime's error grows with the length.
-        return False
-    if op == "RotaryEmbedding" and operands[0].shape[-1] != 2 * operands[1].shape[-1]:
-        return False
-    if op == "Concat":  # ONNX Runtime does not look at the shape of an empty part.
-        return len({tuple(np.delete(x.shape, node.attribute[0].i)) for x in operands}) == 1
-    if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
-        if op == "MatMul" and all(x.ndim == 2 for x in operands):
-            return True
-        # ONNX Runtime may leave a result unwritten, or crash, unless just the batch is empty.
-        first, *rest = operands
-        is_simple = op in EXACT | TAKE_EXTREMES | {"Conv", "MatMul", "AveragePool", "LogSoftmax"}
-        if not is_simple or op.startswith(("Arg", "Reduce", "TopK")) or first.ndim < 2:
-            return False
-        if not all(first.shape[1:]) or not all(x.size for x in rest):
-            return False
-    if op == "InstanceNormalization" and peak < 1e4:  # ONNX Runtime scales, and then centres.
-        rows = operands[0].astype("float64").reshape(*operands[0].shape[:2], -1)
-        if (rows.std(-1) < np.abs(rows.mean(-1)) / 30).any():
-            return False
-    if op in TAKE_NAN:
-        return True
-    limit = 200 if operands[0].dtype == "float16" else 1e4
-    return np.isfinite(peak) if op in TAKE_EXTREMES else peak < limit
-
-
-def _holds_window(node, values):
-    given = {each.name: each.ints for each in node.attribute}
-    if "pads" not in given:
-        return True
-    padded = values[node.input[0]].shape[2:] + np.reshape(given["pads"], (2, -1)).sum(0)
-    return (padded >= given["kernel_shape"]).all()
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -144,13 +69,11 @@ class Node:
         return dict(zip(self.proto.output, results, strict=True))
 
     def results(self, values):
-        if not _is_defined(self.proto, [values[name] for name in self.inputs]):
+        if not is_defined(self.proto, [values[name] for name in self.inputs]):
             raise Invalid(self.proto.op_type)
         results = self.run(values)
         if any(x.size > MAX_ELEMENTS or x.ndim > MAX_RANK for x in results.values()):
             raise Invalid("too large")
-        if self.proto.op_type.endswith("Pool") and not _holds_window(self.proto, values):
-            raise Invalid("ONNX Runtime makes something of an image that is too small")
         return results
 
     def noisy_results(self, values, rng):
@@ -294,15 +217,17 @@ class Graph:
         def fit(name, x):
             for axis, size in enumerate(x.shape):
                 if size == old and (not only_unknown or (name, axis) in self.unknown):
+                    if x.size // max(old, 1) * new > 8 * MAX_ELEMENTS:
+                        raise Invalid("too large")
                     x = x.take(np.arange(new), axis, mode="wrap")
             return x
 
-        inputs, constants = (
-            {name: fit(name, x) for name, x in arrays.items()}
-            for arrays in (self.inputs, self.constants)
-        )
-        graph = attrs.evolve(self, inputs=inputs, constants=constants)
         try:
+            inputs, constants = (
+                {name: fit(name, x) for name, x in arrays.items()}
+                for arrays in (self.inputs, self.constants)
+            )
+            graph = attrs.evolve(self, inputs=inputs, constants=constants)
             return graph if graph.values else None
         except Invalid:
             return None

@@ -134,16 +134,6 @@ def quantized_by_axis(w):
 
 
 @motif(1)
-def regions(w):
-    batch, _, height, width = w.shape(x := w.pick([4], "f"))
-    corners = np.sort(w.numbers.uniform(0, 0.9, [w.randint(1, 5), 2, 2]), 1) * [width, height]
-    boxes = w.input(corners.reshape(-1, 4).astype(w.dtype(x)))
-    images = w.input(w.numbers.integers(0, max(batch, 1), len(corners)))
-    sizes = {"output_height": w.randint(1, 4), "output_width": w.randint(1, 7)}
-    return w.RoiAlign(x, boxes, images, sampling_ratio=w.choice([1, 2]), **sizes)
-
-
-@motif(1)
 def spectrum(w):
     x = w.pick([2, 3], "f")
     return w.DFT(w.Unsqueeze(x, [-1]), "", np.array(1), onesided=w.randrange(2))

@@ -1,5 +1,6 @@
 """Seeded ONNX graphs. Each node runs as it is added, so that the next can fit what it gave."""
 
+import math
 from contextlib import suppress
 from random import Random
 
@@ -110,8 +111,9 @@ class Writer(Random):
         return self.input(array) if self.chance(0.15) else self.constant(array)
 
     def fresh(self, rank, dtype):
-        while np.prod(shape := [self.size() for _ in range(rank)]) > MAX_INPUT:
-            pass
+        shape = [MAX_INPUT + 1]
+        while math.prod(filter(None, shape)) > MAX_INPUT:  # A size of 0 may become 1.
+            shape = [self.size() for _ in range(rank)]
         return self.input(self.array(shape, dtype, extremes=0.15))
 
     def pick(self, ranks=range(1, 6), kinds="fiub"):

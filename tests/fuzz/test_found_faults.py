@@ -28,3 +28,10 @@ def test_where_a_maximum_is_when_its_padding_depends_on_unknown_sizes(auto_pad, 
 
     x = np.random.default_rng(0).standard_normal((2, 3, 7, 8)).astype("float32")
     GraphTrial(graph_of(write, x), BUILDS).check()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_sign_of_a_negative_zero_is_a_positive_one(dtype):
+    graph = graph_of(lambda w, x: w.Reciprocal(w.Sign(x)), np.array([-0.0, 0.0, -2], dtype))
+    assert graph.values[graph.outputs[0]].tolist() == [np.inf, np.inf, -1]
+    GraphTrial(graph, BUILDS).check()

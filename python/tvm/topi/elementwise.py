@@ -85,15 +85,19 @@ def normal_cdf(x: PrimExpr) -> PrimExpr:
     return function("sigmoid", wide * odds).astype(x.dtype)
 
 
+def _sign(x: PrimExpr) -> PrimExpr:
+    """NaN stays, and both zeros give +0."""
+    one, zero, minus_one = (scalar.const(n, x.dtype) for n in (1, 0, -1))
+    return select(x > 0, one, select(x < 0, minus_one, select(x == 0, zero, x)))
+
+
 UNARY: dict[str, Callable[[PrimExpr], PrimExpr]] = {
     **{name: partial(function, name) for name in (*intrinsics.FUNCTIONS, *intrinsics.ROUNDINGS)},
     "abs": absolute,
     "expm1": exp_minus_one,
     "normal_cdf": normal_cdf,
     "negative": lambda x: -x,
-    "sign": lambda x: select(
-        x > 0, scalar.const(1, x.dtype), select(x < 0, scalar.const(-1, x.dtype), x)
-    ),
+    "sign": _sign,
     "rsqrt": lambda x: 1 / function("sqrt", x),
     "sigmoid": intrinsics.sigmoid,
     "logical_not": lambda x: ~_boolean(x),
