@@ -16,7 +16,7 @@ OPSET, MAX_ELEMENTS, MAX_RANK = 23, 300_000, 6
 MICROSOFT = "com.microsoft"
 # In float32, ONNX Runtime's own error in these grows with their length, so they run in float64.
 LONG_SUMS = {f"Reduce{kind}" for kind in ("Sum", "Mean", "L1", "L2", "SumSquare", "LogSumExp")}
-LONG_SUMS |= {"CumSum", "Softmax", "LogSoftmax", "MatMul", "Einsum"}
+LONG_SUMS |= {"Softmax", "LogSoftmax", "MatMul", "Einsum"}
 # The error allowed to one operator, and the noise that stands for it.
 NOISE = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-7}
 FIRST_NOISY_RUNS, NOISY_RUNS = (2, 6), 24

@@ -36,6 +36,9 @@ def _has_valid_shapes(node, operands):
             return all(new or not old for old, new in zip(first, operands[1], strict=False))
         case "Compress":
             return rest[0][0] <= first[0] and 0 not in first
+        case "Gather" | "GatherElements" | "GatherND" if 0 in first:
+            size = first[given.get("axis", 0)]
+            return ((-size <= operands[1]) & (operands[1] < size)).all()
         case "Concat":
             return len({tuple(np.delete(shape, given["axis"])) for shape in shapes}) == 1
         case "Einsum":  # Only an ellipsis broadcasts.

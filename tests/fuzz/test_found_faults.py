@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from differential import Build, GraphTrial
+from graph_helpers import instance
 from graph_writer import graph_of
+
+from tvm import relay
 
 BUILDS = [Build("llvm", 3), Build("llvm", 3, is_checked=True, is_symbolic=True)]
 
@@ -35,3 +38,14 @@ def test_the_sign_of_a_negative_zero_is_a_positive_one(dtype):
     graph = graph_of(lambda w, x: w.Reciprocal(w.Sign(x)), np.array([-0.0, 0.0, -2], dtype))
     assert graph.values[graph.outputs[0]].tolist() == [np.inf, np.inf, -1]
     GraphTrial(graph, BUILDS).check()
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, 290_000), [1]), ((90_000, 3), [0]), ((3, 12, 33, 48), [1, 2, 3])]
+)
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_the_mean_of_many_equal_numbers_is_that_number(shape, axes, is_symbolic):
+    x = np.full(shape, 1.3968862, "float32")
+    model = graph_of(lambda w, x: w.ReduceMean(x, axes), x).model(is_symbolic)
+    (mean,) = instance(relay.frontend.from_onnx(model)[0]["main"], 3).call(x)
+    np.testing.assert_allclose(mean, x.flat[0], 1e-5)

@@ -31,6 +31,9 @@ from tvm.tir.builder import Builder
 from tvm.tir.stmt import Buffer, ForKind
 from tvm.tir.threads import GRID, PUBLISH, AllReduce
 
+# In one float32 total. Equal terms all round the same way, and each costs about 5e-9 of the sum.
+MAX_NARROW_TERMS = 1024
+
 
 class Lowering:
     """Writes a schedule's loops. Tensors without a buffer in `buffers` get a temporary one."""
@@ -210,10 +213,26 @@ class Lowering:
             with self.k.bound("blockIdx.x", 1) if starts_kernel else nullcontext():
                 for is_whole in self.k.cases(all_of(*edges.values())) if edges else [True]:
                     conditions = [c for c in nest.conditions if not (is_whole and c in edges)]
-                    self._accumulate(nest, loops, outer, conditions)
+                    for is_wide in self.k.cases(self._needs_wide_totals(nest, loops)):
+                        self._accumulate(nest, loops, outer, conditions, is_wide)
+
+    def _needs_wide_totals(self, nest: Nest, loops: Sequence[Axis]) -> PrimExpr | bool:
+        op = nest.stage.op
+        if not nest.stage.widens_long_sums or (op.combiner, op.dtype) != ("add", "float32"):
+            return False
+        steps = (
+            a for a in loops if a.is_reduction and self._kind(nest, a) is not ForKind.VECTORIZED
+        )
+        is_long = as_expr(product(axis.length for axis in steps) > MAX_NARROW_TERMS)
+        return is_long.variables.isdisjoint(loops) and self._flat(is_long)
 
     def _accumulate(
-        self, nest: Nest, loops: list[Axis], outer: Set[Var], conditions: list[PrimExpr]
+        self,
+        nest: Nest,
+        loops: list[Axis],
+        outer: Set[Var],
+        conditions: list[PrimExpr],
+        is_wide: bool,
     ) -> None:
         """Keep a tile of totals: one for each output inside `loops`, and for each lane."""
         k, op = self.k, nest.stage.op
@@ -226,7 +245,9 @@ class Lowering:
         lanes = [a for a in loops if a.is_reduction and self._kind(nest, a) is ForKind.VECTORIZED]
         tile = [*spatial, *(axis for axis in lanes if axis.length != 1)]
         shape = [axis.length for axis in tile]
-        totals = [k.allocate(output.dtype, shape, "totals") for output in op.outputs]
+        totals = [
+            k.allocate("float64" if is_wide else x.dtype, shape, "totals") for x in op.outputs
+        ]
         # Each new total may depend on all the old ones.
         following = [k.allocate(each.dtype, shape, "following") for each in totals[:-1]]
         with self._open(nest, tile, outer, conditions if starts else (), with_guests=False):

@@ -58,6 +58,7 @@ class Stage:
         self.origin_op: Tensor = op
         self.schedule, self.scope = schedule, ""
         self.is_inlined = False
+        self.widens_long_sums = False  # Whether a long sum of float32 has totals of float64.
         self.attached: tuple[Stage, Axis] | None = None
         self.imports: list[str] = []
         self.environment: set[Var] = set()

@@ -217,10 +217,8 @@ class _Interpreter:
             tag, *bounds = bounds
             label, kind = (tag, kind) if require_tag(tag) in GRID else (name, "range")
         # Iterations that hand a variable on to each other have to run in order.
-        if kind != "unroll" and self.variables.keys() & {*_assigned(body)} - {
-            name,
-            *_counters(body),
-        }:
+        changed = {*_assigned(body)} - {name, *_counters(body)}
+        if kind != "unroll" and self.variables.keys() & changed:
             label, kind = name, "range"
         start, stop, step = [0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1][:3]
         if (step := int(step)) != 1:

@@ -260,6 +260,7 @@ def schedule_generic(
         rows = 0
     work = {tensor: _work(tensor, body) for tensor, body in bodies.items()}
     for tensor, body in bodies.items():
+        schedule[tensor].widens_long_sums = True
         loops = _schedule_inner(schedule[tensor], body, rows, target)
         if not rows:
             _parallelize(schedule[tensor], loops, work[tensor])
