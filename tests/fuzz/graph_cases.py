@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 import onnx
 import onnxruntime
-from graph_validity import ARITHMETIC, EXACT, is_defined, is_float
+from graph_validity import ARITHMETIC, CHOICES, EXACT, is_defined, is_float
 from onnx import helper, numpy_helper
 
 OPSET, MAX_ELEMENTS, MAX_RANK = 23, 300_000, 6
@@ -95,6 +95,9 @@ class Node:
             if x.dtype == bool:
                 is_near = abs(a - b) <= NOISE[a.dtype.name] * min(_peak(a), 10)
                 return {name: np.asarray(x | is_near if op == "Equal" else x & ~is_near)}
+        if op in CHOICES - {"Sign"} and is_float(values[first]) and rng.random() < 0.5:
+            # Of two zeros, either is the larger.
+            return {k: np.where(x == 0, -x, x) for k, x in self.run(values).items()}
         if op in EXACT:  # A narrow float may stay wide inside a kernel.
             results = self.run(values)
             return {k: shaken(x) if op == "Cast" else x for k, x in results.items()}
