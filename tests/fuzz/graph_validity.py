@@ -50,8 +50,9 @@ def _has_valid_shapes(node, operands):
             return all(shape == (first[0], first[2], first[3] / 2) for shape in rest)
         case "Attention":
             keys, values, *masks = rest
-            lengths = first[1], keys[1]
-            return keys == values and first[0] == keys[0] and all(x == lengths for x in masks)
+            depth = first[2] / given["q_num_heads"]
+            wanted = first[0], keys[1], depth * given["kv_num_heads"]
+            return keys == values == wanted and all(x == (first[1], keys[1]) for x in masks)
         case "AveragePool" | "LpPool" | "MaxPool" if "pads" in given:
             padded = first[2:] + np.reshape(given["pads"], (2, -1)).sum(0)
             return (padded >= given["kernel_shape"]).all()
