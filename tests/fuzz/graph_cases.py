@@ -19,7 +19,7 @@ LONG_SUMS = {f"Reduce{kind}" for kind in ("Sum", "Mean", "L1", "L2", "SumSquare"
 LONG_SUMS |= {"Softmax", "LogSoftmax", "MatMul", "Einsum"}
 # The error allowed to one operator, and the noise that stands for it.
 NOISE = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-7}
-FIRST_NOISY_RUNS, NOISY_RUNS = (2, 6), 24
+NOISY_RUNS, RUNS_FOR_A_MEDIAN = (2, 6, 24, 120), 24
 
 _options = onnxruntime.SessionOptions()
 _options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -102,6 +102,10 @@ class Node:
             results = self.run(values)
             return {k: shaken(x) if op == "Cast" else x for k, x in results.items()}
         results = self.run(values | {first: shaken(values[first])})
+        if op in ("Add", "Sub") and is_float(a := values[first]) and rng.random() < 0.5:
+            # What nearly cancels may cancel exactly.
+            limit = np.where(np.isfinite(a), NOISE[a.dtype.name] * abs(a), 0)
+            results = {k: np.where(abs(x) < limit, 0, x) for k, x in results.items()}
         if op == "Mul" and is_float(values[first]) and rng.random() < 0.5:
             # Inside a fused multiply-add, a product does not overflow.
             ((name, x),), (a, b) = results.items(), (np.isfinite(values[n]) for n in self.inputs)
@@ -181,7 +185,7 @@ class Graph:
                 allowed = NOISE[wanted.dtype.name] * np.abs(wanted) + np.finfo(wanted.dtype).tiny
                 wrong &= ~(np.isfinite(wanted) & (gap <= allowed))
             places = np.flatnonzero(wrong)
-            for count in (*FIRST_NOISY_RUNS, NOISY_RUNS):  # More runs only ever excuse more.
+            for count in NOISY_RUNS:  # More runs only ever excuse more.
                 if not places.size:
                     return None
                 noisy = np.stack([run.flat[places] for run in self._noisy(name, count)])
@@ -189,7 +193,7 @@ class Graph:
                 moved = (noisy != right) & ~(np.isnan(noisy) & np.isnan(right))
                 spread = np.where(moved, np.abs(noisy.astype("float64") - right), 0).max(0)
                 stays = np.isfinite(spread) & ~(moved.any(0) & (gap.flat[places] <= 4 * spread))
-                if is_float(wanted) and count == NOISY_RUNS:
+                if is_float(wanted) and count >= RUNS_FOR_A_MEDIAN:
                     # Noise leaps over a pole, where any value is right.
                     is_peak = np.median(np.abs(noisy), 0) < np.abs(right) / 2
                     stays &= ~(is_peak & (noisy < 0).any(0) & (noisy > 0).any(0))
