@@ -74,6 +74,7 @@ def _serve(pipe, target):
             stack.enter_context(emulator.installed(order=emulator.ORDERS[-1]))
         for job in iter(pipe.recv, None):
             pipe.send(failure_of(job))
+            gc.collect(1)
 
 
 class Worker:
@@ -145,6 +146,7 @@ def main(arguments=None):
             for number in numbers:
                 if failure := worker.check(seed := Seed(number, options.target, options.thorough)):
                     failed[seed] = failure
+                    worker.close()  # Python 3.11 damages its heap if a call finds no memory.
                     print(f"seed {number} fails: {failure.summary}", flush=True)
                 done.append(number)
                 if len(done) % REPORT_EVERY == 0:

@@ -24,6 +24,7 @@ NOISY_RUNS, RUNS_FOR_A_MEDIAN = (2, 6, 24, 120), 24
 _options = onnxruntime.SessionOptions()
 _options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 _options.intra_op_num_threads, _options.log_severity_level = 1, 4
+_options.enable_cpu_mem_arena = False  # It would keep the memory of nodes that were too large.
 
 
 class Invalid(Exception):

@@ -74,6 +74,8 @@ def is_defined(node, operands):
         return True
     if op == "DFT" and operands[0].shape[1] > 33:  # ONNX Runtime's error grows with the length.
         return False
+    if op == "LRN" and peak > 10:  # ONNX Runtime slides a sum, which keeps a large term's error.
+        return False
     if op in ("Reshape", "Concat", "Compress"):
         return True
     if not all(x.size for x in operands) and op not in MOVES | ARITHMETIC | {"ReduceSum"}:
