@@ -86,7 +86,9 @@ class Node:
             size = np.nan_to_num(np.abs(x.astype("float64")), posinf=0) + floor
             noise = NOISE[x.dtype.name] * size * rng.uniform(-1, 1, x.shape)
             tiny = np.finfo(x.dtype).tiny  # Either side may lose subnormal numbers.
-            return np.asarray(x + noise + (size < tiny) * (x != 0) * tiny * rng.normal(), x.dtype)
+            moved = x + noise + (size < tiny) * (x != 0) * tiny * rng.normal()
+            cancels = (abs(x) < NOISE[x.dtype.name] * floor) & (rng.random() < 0.25)
+            return np.asarray(np.where(cancels, 0, moved), x.dtype)
 
         op, first = self.proto.op_type, self.proto.input[0]
         if op in ("Equal", "Cast") and is_float(a := values[first]) and rng.random() < 0.5:
