@@ -10,6 +10,7 @@ import resource
 import secrets
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -133,7 +134,7 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     seconds = options.seconds or (float("inf") if options.count else 60)
     print(f"from seed {options.seed} on {options.target}", flush=True)
-    start, failed, done = time.monotonic(), {}, []
+    start, failed, done, stopping = time.monotonic(), {}, [], threading.Event()
     numbers = itertools.islice(itertools.count(options.seed), options.count)
 
     def report():
@@ -151,10 +152,11 @@ def main(arguments=None):
                 done.append(number)
                 if len(done) % REPORT_EVERY == 0:
                     report()
-                if time.monotonic() - start > seconds:
+                if stopping.is_set() or time.monotonic() - start > seconds:
                     break
 
-    with ThreadPoolExecutor(options.jobs) as threads:
+    with ThreadPoolExecutor(options.jobs) as threads, ExitStack() as stack:
+        stack.callback(stopping.set)  # For Ctrl-C, which reaches only this thread.
         list(threads.map(search, [Worker(options.target) for _ in range(options.jobs)]))
     with closing(Worker(options.target)) as worker:
         for seed, failure in itertools.islice(failed.items(), MAX_SHRUNK):
